@@ -24,6 +24,7 @@ from ..result import Result
 from ..surfaces import isosurface
 from . import dicom
 from .formats import nrrd, segnrrd, writers
+from .formats.compression import Part
 from .label_maps import label_values, overlap, template, write_picture, write_volume
 from .names import FORMATS, PathLike, as_paths, safe_name, safe_names, suffix
 from .options import EXPORT_FORMATS, Exporting
@@ -274,8 +275,8 @@ def _write_soft_labels(
         part = total[each.box.within(box)]
         (np.add if exclusive else np.maximum)(part, each.values, out=part)
     scale = 1 / np.maximum(total, 1)
-    channels = [(1 - np.minimum(total, 1), box, 1.0)]
-    channels += [((each.values * scale[each.box.within(box)]).astype(np.float32), each.box, 0.0) for each in images]
+    channels = [Part(1 - np.minimum(total, 1), box, 1)]
+    channels += [Part((each.values * scale[each.box.within(box)]).astype(np.float32), each.box) for each in images]
 
     grid = images[0].grid
     if _own_format(kinds.values()) in PICTURES:
@@ -290,7 +291,7 @@ def _write_soft_labels(
     return {path.name: {name: channel for channel, name in enumerate(names, 1)}}
 
 
-def _moved(part: writers.Part, source: Grid, target: Grid) -> writers.Part:
+def _moved(part: Part, source: Grid, target: Grid) -> Part:
     values, box, outside = part
     covered = covering_box(source, target, box)
-    return resample(values, source.part(box), target.part(covered), order=0, outside=outside), covered, outside
+    return Part(resample(values, source.part(box), target.part(covered), order=0, outside=outside), covered, outside)

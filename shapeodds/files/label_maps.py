@@ -22,6 +22,7 @@ from ..inputs import (
     union,
 )
 from .formats import Raster, label_names, nrrd, writers
+from .formats.compression import Part
 from .formats.picture import Picture, is_grey
 from .formats.tones import PAPERS
 from .read import ITK_READERS, opened
@@ -80,7 +81,7 @@ def write_volume(segmentation: Segmentation, path: Path, chosen: str, like: Sequ
         values = [table[name_key(each.name)] for each in segmentation.segments]
     labels, box = painted(masks, values, grid.box)
     if chosen == "nifti":
-        writers.write_nifti(path, [(labels, box, 0)], grid, raster.path if raster else None, named)
+        writers.write_nifti(path, [Part(labels, box)], grid, raster.path if raster else None, named)
     elif chosen == "mgh":
         if raster is None:
             raise ShapeOddsError("The consensus reaches outside every rater's grid. Ask for another format.")

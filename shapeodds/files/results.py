@@ -6,13 +6,15 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import threads
 from ..errors import ShapeOddsError
 from ..inputs import KJI, Box, Grid, Segmentation
 from ..progress import Progress, part
@@ -186,20 +188,14 @@ def load_result(folder: PathLike, *, images: bool = True, arrays: bool = True) -
     images, arrays : bool
         Whether to read the images, segmentations and surfaces, and the arrays. It is quicker without.
     """
-    with reading(folder := Path(folder)):
-        return _read_result(folder, images, arrays)
-
-
-def _read_result(folder: Path, images: bool, arrays: bool) -> Result:
-    summary = read_summary(folder)
-    try:
+    with _opened(folder := Path(folder)) as summary:
         with (folder / DATA).open("rb") as file, np.load(file) as data:
             index = json.loads(data["index"].tobytes())
             stored = {name: data[f"arr_{n}"] for n, name in enumerate(index["arrays"] if arrays else [])}
         return Result(
             summary["analysis"],
             summary["conclusion"],
-            images=[_image(entry, folder) for entry in summary["images"] if images],
+            images=threads.each(lambda entry, _: _image(entry, folder), summary["images"] if images else [], None, ""),
             segmentations=[_segmentation(entry, folder) for entry in summary["segmentations"] if images],
             tables=[_table(entry, values) for entry, values in zip(summary["tables"], index["tables"], strict=True)],
             charts=[_chart(entry) for entry in index["charts"]],
@@ -210,8 +206,23 @@ def _read_result(folder: Path, images: bool, arrays: bool) -> Result:
             arrays=stored,
             surfaces=[mesh.read(entry, folder) for entry in summary.get("surfaces", []) if images],
         )
-    except (EOFError, OSError, ValueError, LookupError, zipfile.BadZipFile, zlib.error) as error:
-        raise ShapeOddsError(f"The result in {folder} is incomplete or damaged ({error}). Run it again.") from error
+
+
+def load_segmentations(folder: Path) -> list[Segmentation]:
+    """Read a result folder's segmentations without its maps, which take far longer."""
+    with _opened(folder) as summary:
+        return [_segmentation(entry, folder) for entry in summary["segmentations"]]
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[dict[str, Any]]:
+    """Yield a result's summary, and name the folder in whatever goes wrong while its files are read."""
+    with reading(folder):
+        summary = read_summary(folder)
+        try:
+            yield summary
+        except (EOFError, OSError, ValueError, LookupError, zipfile.BadZipFile, zlib.error) as error:
+            raise ShapeOddsError(f"The result in {folder} is incomplete or damaged ({error}). Run it again.") from error
 
 
 def _image(entry: dict[str, Any], folder: Path) -> Image:

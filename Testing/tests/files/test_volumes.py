@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import io
 import re
 import struct
 import tempfile
@@ -14,7 +15,8 @@ from hypothesis import strategies as st
 
 from shapeodds import ShapeOddsError, files
 from shapeodds.files import formats
-from shapeodds.inputs import Box, geometry_string
+from shapeodds.files.formats import compression
+from shapeodds.inputs import Box, geometry_string, reframe
 from Testing.tests.files.helpers import nifti, patched, save
 from Testing.tests.inputs.helpers import (
     SHAPE,
@@ -309,3 +311,19 @@ def test_a_folder_lists_only_its_images(tmp_path):
     for name in ("b.NII.GZ", "a.seg.nrrd", "._a.seg.nrrd", "c.mhd", "c.raw", "notes.txt"):
         (tmp_path / name).touch()
     assert [files.stem(path) for path in files.list_images(tmp_path)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@quick
+@given(
+    st.tuples(*[st.integers(-3, 8)] * 3), st.tuples(*[st.integers(0, 9)] * 3), st.integers(1, 2), st.sampled_from("Bf")
+)
+def test_volumes_written_in_pieces_are_one_valid_stream(zipped, start, shape, layers, dtype):
+    box, whole, file = Box.of(shape).shifted(start), Box.of((6, 7, 8)), io.BytesIO()
+    values = np.random.default_rng(0).integers(0, 200, (layers, *shape)).astype(dtype)
+    parts = [compression.Part(np.moveaxis(values, 0, -1), box, outside) for outside in (0, 7)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compression, "SLAB_BYTES", 50)
+        compression.write_volumes(file, parts, whole, b"head", zipped)
+    expected = b"".join(np.moveaxis(reframe(values, box, whole, outside), 0, -1).tobytes() for outside in (0, 7))
+    assert (gzip.decompress if zipped else bytes)(file.getvalue()) == b"head" + expected

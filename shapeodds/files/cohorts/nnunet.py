@@ -12,11 +12,12 @@ from ...inputs import Segmentation, quoted, reframe, resample_mask
 from ...result import Result
 from ..export import kinds_of
 from ..formats import writers
+from ..formats.compression import Part
 from ..formats.picture import is_grey
 from ..label_maps import overlap, painted, pictures_of, template
 from ..names import safe_names
 from ..read import PICTURES, read_volume
-from ..results import load_result
+from ..results import load_segmentations
 from .manifest import Listing
 
 DATASET = "nnunet/Dataset001_Consensus"
@@ -27,7 +28,7 @@ def write_dataset(result: Result, folder: Path, listing: Listing, cases: Mapping
 
     nnU-Net needs the values 1, 2 and so on, the same in every case. They follow the order of the raters' own.
     """
-    outlines = {case: load_result(path, arrays=False, images=True).segmentations[0] for case, path in cases.items()}
+    outlines = {case: load_segmentations(path)[0] for case, path in cases.items()}
     own: dict[str, float] = {}
     for segment in (segment for each in outlines.values() for segment in each.segments):
         own[segment.name] = min(own.get(segment.name, np.inf), segment.label or np.inf)
@@ -83,11 +84,11 @@ def _write_volumes(
         voxels = volume.values
         # A CT's whole numbers take half the room as such.
         short = np.abs(voxels).max() < 2**15 and np.array_equal(voxels, np.rint(voxels))
-        writers.write_nifti(image, [(voxels.astype(np.int16 if short else np.float32), grid.box, 0)], grid, like)
+        writers.write_nifti(image, [Part(voxels.astype(np.int16 if short else np.float32), grid.box)], grid, like)
     else:
         raster, masks = template(outline, [path for path, kind in raters.items() if kind == "nifti"])
         grid, like = (raster.grid, raster.path) if raster else (outline.grid, None)
-    writers.write_nifti(label, [(*painted(masks, values, grid.box), 0)], grid, like)
+    writers.write_nifti(label, [Part(*painted(masks, values, grid.box))], grid, like)
 
 
 def _write_pictures(outline: Segmentation, values: list[int], label: Path, scan: Path | None, image: Path) -> int:

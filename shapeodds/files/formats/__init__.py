@@ -9,12 +9,11 @@ import bz2
 import io
 import math
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +21,10 @@ from numpy.typing import NDArray
 from ...errors import ShapeOddsError
 from ...inputs import KJI, Box, Grid, bounding_box, check_size, checked_grid
 from ...progress import Progress, part
+from .compression import GZIP, SLAB_BYTES, Inflater
 
-GZIP = b"\x1f\x8b"
-SLAB_BYTES = 2**22
 MAX_PADDING = 2**24
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-
-
 MILLIMETRES = {"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "micron": 1e-3, "nm": 1e-6, "pm": 1e-9}
 MILLIMETRES |= {"å": 1e-7, "angstrom": 1e-7, "in": 25.4, "inch": 25.4, "inche": 25.4}
 PREFIXES = {"centi": "c", "milli": "m", "micro": "u", "nano": "n", "pico": "p"}
@@ -139,33 +135,9 @@ class Raster:
                 case "bzip2":
                     yield bz2.BZ2File(file)
                 case "gzip" | "zlib":
-                    yield _Inflater(file)
+                    yield Inflater(file)
                 case _:
                     yield io.BytesIO(self.decoded().tobytes())
-
-
-class _Inflater:
-    """A zlib stream, or gzip members in a row. Unlike the gzip module, and like ITK, it ignores what follows them."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._zlib = file, zlib.decompressobj(32 + zlib.MAX_WBITS)
-        self._pending = b""
-
-    def read(self, size: int) -> bytes:
-        pieces = []
-        while size > 0:
-            if len(self._pending) < 2:
-                self._pending += self._file.read(2**17)
-            if self._zlib.eof:
-                if not self._pending.startswith(GZIP):
-                    break
-                self._zlib = zlib.decompressobj(32 + zlib.MAX_WBITS)
-            pieces.append(self._zlib.decompress(self._pending, size))
-            if not (self._pending or pieces[-1] or self._zlib.eof):
-                raise EOFError("it ends before its last voxel")
-            self._pending = self._zlib.unused_data if self._zlib.eof else self._zlib.unconsumed_tail
-            size -= len(pieces[-1])
-        return b"".join(pieces)
 
 
 def first_bytes(path: Path, count: int) -> tuple[bytes, bool]:
@@ -173,7 +145,7 @@ def first_bytes(path: Path, count: int) -> tuple[bytes, bool]:
     with path.open("rb") as file:
         zipped = file.read(2) == GZIP
         file.seek(0)
-        return (_Inflater(file) if zipped else file).read(count), zipped
+        return (Inflater(file) if zipped else file).read(count), zipped
 
 
 def millimetres(unit: str) -> float | None:

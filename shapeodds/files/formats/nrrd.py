@@ -1,19 +1,16 @@
-"""NRRD: reading its header, and writing a small box of values as a large grid that is never held in memory."""
+"""NRRD: reading its header, and writing a volume."""
 
-import functools
-import itertools
 import re
-import struct
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import ShapeOddsError
-from ...inputs import Box, Grid, Units, reframe, spacing_error
-from . import LPS_TO_RAS, SLAB_BYTES, Raster, data_file, grid_of, millimetres, series_error, unsupported
+from ...inputs import Box, Grid, Units, spacing_error
+from . import LPS_TO_RAS, Raster, data_file, grid_of, millimetres, series_error, unsupported
+from .compression import Part, write_volumes
 
 TYPE_NAMES = {
     "i1": ["signed char", "int8", "int8_t"],
@@ -160,42 +157,4 @@ def write_nrrd(
         lines.append(f"{key}:=" + re.sub(r"\r\n?|\n", r"\\n", value.replace("\\", "\\\\")))
     with path.open("wb") as file:
         file.write("\n".join([*lines, "", ""]).encode(errors="replace"))
-        file.writelines(gzipped([(values.astype(values.dtype.newbyteorder("<"), copy=False), box, outside)], grid.box))
-
-
-def gzipped(volumes: Iterable[tuple[NDArray, Box, float]], whole: Box, header: bytes = b"") -> Iterator[bytes]:
-    """Yield one gzip stream of a header and of volumes, each of which is `outside` beyond its box."""
-    yield b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
-    checksum = size = 0
-    pieces = (piece for values, box, outside in volumes for piece in _pieces(values, box, whole, outside))
-    for plain, deflated in itertools.chain([_deflated(np.frombuffer(header, np.uint8))] if header else [], pieces):
-        checksum, size = zlib.crc32(plain, checksum), size + len(plain)
-        yield deflated
-    last_block = b"\x03\0"
-    yield last_block + struct.pack("<II", checksum, size % 2**32)
-
-
-def _pieces(values: NDArray, box: Box, whole: Box, outside: float) -> Iterator[tuple[bytes, bytes]]:
-    """Yield a volume in pieces, plain and compressed apart, so that a stretch of background is compressed once."""
-
-    @functools.cache
-    def blank(rows: int) -> tuple[bytes, bytes]:
-        return _deflated(np.full((rows, whole.shape[2], values.shape[3]), outside, values.dtype))
-
-    def blanks(rows: int) -> list[tuple[bytes, bytes]]:
-        most = max(1, SLAB_BYTES // (whole.shape[2] * values.shape[3] * values.itemsize))
-        return [blank(min(most, rows - done)) for done in range(0, rows, most)]
-
-    inside, row = box & whole, 0
-    band = Box((inside.start[1], 0), (inside.stop[1], whole.shape[2]))
-    for k in range(inside.start[0], inside.stop[0]) if inside.size else ():
-        yield from blanks(k * whole.shape[1] + band.start[0] - row)
-        layers = np.moveaxis(values[k - box.start[0]], -1, 0)
-        yield _deflated(np.moveaxis(reframe(layers, Box(box.start[1:], box.stop[1:]), band, outside), 0, -1))
-        row = k * whole.shape[1] + band.stop[0]
-    yield from blanks(whole.shape[0] * whole.shape[1] - row)
-
-
-def _deflated(values: NDArray) -> tuple[bytes, bytes]:
-    plain, deflater = values.tobytes(), zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
-    return plain, deflater.compress(plain) + deflater.flush(zlib.Z_SYNC_FLUSH)
+        write_volumes(file, [Part(values.astype(values.dtype.newbyteorder("<"), copy=False), box, outside)], grid.box)

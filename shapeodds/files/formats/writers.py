@@ -1,6 +1,5 @@
 """Writing the formats that raters' files come in. Given such a file, each writer keeps what its header says."""
 
-import gzip
 import re
 import struct
 from collections.abc import Sequence
@@ -14,14 +13,12 @@ from ...errors import ShapeOddsError
 from ...inputs import KJI, Box, Grid, reframe
 from ...result import Surface
 from . import LPS_TO_RAS, first_bytes, mgh, nifti
-from .nrrd import gzipped
+from .compression import Part, write_volumes
 from .picture import INCH, Picture
 
 MILLIMETRE = 2
 """NIfTI's code for that unit."""
 MAX_NIFTI_LENGTH = 2**15 - 1
-Part = tuple[NDArray, Box, float]
-"""Values, the box that they cover, and the value outside it."""
 
 
 def write_nifti(
@@ -29,7 +26,7 @@ def write_nifti(
 ) -> None:
     """Write one volume, or several along a fourth axis. Both transforms of `like` are kept, and on request its
     extensions, so that every program places the file as it does that one."""
-    dtype = parts[0][0].dtype
+    dtype = parts[0].values.dtype
     if like:
         start = first_bytes(like, 540)[0]
         order: Literal["<", ">"] = "<" if int.from_bytes(start[:4], "little") in nifti.LAYOUTS else ">"
@@ -74,14 +71,13 @@ def write_mgh(path: Path, values: NDArray, box: Box, grid: Grid, like: Path) -> 
     data = bytearray(first_bytes(like, mgh.HEADER_BYTES)[0])
     code = 0 if values.dtype == np.uint8 else 1
     np.frombuffer(data, mgh.HEADER, 1)["type"] = code
-    _write_volumes(path, bytes(data), [(values, box, 0)], grid, np.dtype(mgh.TYPES[code]))
+    _write_volumes(path, bytes(data), [Part(values, box)], grid, np.dtype(mgh.TYPES[code]))
 
 
 def _write_volumes(path: Path, header: bytes, parts: Sequence[Part], grid: Grid, dtype: np.dtype) -> None:
-    typed = ((values.astype(dtype)[..., None], box, outside) for values, box, outside in parts)
-    pieces = gzipped(typed, grid.box, header)
+    typed = (part._replace(values=part.values.astype(dtype, copy=False)) for part in parts)
     with path.open("wb") as file:
-        file.writelines(pieces if path.suffix.lower() in (".gz", ".mgz") else [gzip.decompress(b"".join(pieces))])
+        write_volumes(file, typed, grid.box, header, zipped=path.suffix.lower() in (".gz", ".mgz"))
 
 
 def write_with_itk(path: Path, values: NDArray, box: Box, grid: Grid, planar: bool) -> None:
