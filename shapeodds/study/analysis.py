@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from .. import solver
 from ..consensus import OUTSIDE, finite
 from ..errors import ShapeOddsError
@@ -14,7 +16,7 @@ from ..progress import Progress, monotonic, part, parts
 from ..result import Result
 from ..tables import Row, grouped, in_unit, rows_of
 from . import baselines, places, raters, report, storage, variability
-from .fusion import Fused, fuse, held_out, is_drawn, steps
+from .fusion import Fused, HeldOutMaps, fuse, held_out, is_drawn, steps
 from .metrics import entropy
 from .options import Options
 from .storage import OutputGrid
@@ -166,10 +168,14 @@ def _add_contours(study: Study, progress: Progress) -> None:
 
 def _add_raters(study: Study, progress: Progress) -> None:
     units, rows = study.output.units, study.rows
-    judged = [
-        raters.judged(rater, each, others, units, study.options.surface_tolerance, progress)
-        for rater, each, others in held_out(study.fused, study.options.exclusive, progress)
-    ]
+    judged, maps = [], {}
+    for rater, each, others in held_out(study.fused, study.options.exclusive, progress):
+        judged.append(raters.judged(rater, each, others, units, study.options.surface_tolerance, progress))
+        if each not in maps:
+            maps[each] = HeldOutMaps.of(each.structure, others.box, 0.0, np.zeros_like(others.field))
+        maps[each].add(others, 1 / len(each.structure.masks))
+        if rater == max(each.structure.masks, key=each.raters.index):
+            storage.store_held_out(study.result, study.fused.index(each), maps.pop(each))
     by_structure = grouped(judged, "structure")
     for structure in (each.structure for each in study.fused):
         if structure.name not in by_structure:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import scipy
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from .. import consensus, solver
 from ..consensus import islands
-from ..inputs import Box, Mask, reframe
+from ..inputs import Box, Mask, union
 from ..progress import Progress, part, parts
 from ..tables import Row, grouped, mean, means
 from ..threads import each as each_on_threads
@@ -27,9 +28,15 @@ from .raters import abstained
 
 MIN_RATERS = 3
 """One to hold out, and two to tune on."""
-STAPLE_ITERATIONS = 1000
-"""STAPLE takes tens of iterations. Without a limit it never returns from some degenerate inputs."""
+STAPLE_ITERATIONS, STAPLE_TOLERANCE = 1000, 1e-7
+"""STAPLE stops, as ITK's does, when no sensitivity or specificity changes by more. That takes tens of iterations."""
 BLUR_ROWS = 32
+SAMPLE_STRIDE, MIN_SAMPLED = 4, 2**17
+"""Where raters differ in so many voxels, a setting is tuned on those whose indices are all equal modulo the stride.
+That is one in 16, or in 2D one in 4, and the same share of every slice along any axis."""
+
+Family = Callable[[float], NDArray]
+"""A method's map as a function of its setting."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +77,7 @@ class Baselines:
             probability = self._mean(masks)
         elif method == "smoothed-mean":
             setting = self._tune(masks, self.smoothed_mean, min(self.spacing), step)
-            probability = self.smoothed_mean(masks, step)(setting)
+            probability = self.smoothed_mean(masks)(setting)
         else:
             setting = self._tune(masks, self.signed_distance, 1 / min(self.spacing), step)
             probability = self.signed_distance(masks, step)(setting)
@@ -79,79 +86,95 @@ class Baselines:
 
     def on_box(self, row: NDArray) -> NDArray:
         """Return a map as an array that covers the box."""
+        if list(self.islands) == [self.box]:
+            return row.reshape(self.box.shape)
         whole = np.zeros(self.box.shape, row.dtype)
         ends = np.cumsum([island.size for island in self.islands])
         for island, values in zip(self.islands, np.split(row, ends[:-1]), strict=True):
             whole[island.within(self.box)] = values.reshape(island.shape)
         return whole
 
-    def staple(self, masks: Sequence[Mask]) -> tuple[NDArray, Sequence[float], Sequence[float]]:
-        """Return SimpleITK's STAPLE probabilities, and its sensitivity and specificity of each mask."""
-        import SimpleITK as sitk
+    def staple(self, masks: Sequence[Mask]) -> tuple[NDArray, NDArray, NDArray]:
+        """Return the probabilities of STAPLE (Warfield et al.), and its sensitivity and specificity of each mask.
 
-        staple = sitk.STAPLEImageFilter()
-        staple.SetMaximumIterations(STAPLE_ITERATIONS)
-        rows = (_row(mask.on(island) for island in self.islands) for mask in masks)
-        image = staple.Execute([sitk.GetImageFromArray(row.view(np.uint8)[None]) for row in rows])
-        probability = sitk.GetArrayViewFromImage(image)[0].astype(np.float32)
-        if np.isnan(probability).any():
-            # STAPLE divides by zero when no voxel, or every voxel, is drawn.
-            probability = self._mean(masks)
-        return probability, staple.GetSensitivity(), staple.GetSpecificity()
+        Voxels that the same raters drew have the same probability, so the iterations run on those patterns.
+        """
+        votes = _row(consensus.count_votes(masks, island) for island in self.islands)
+        unanimous, disputed = votes == len(masks), np.flatnonzero((votes > 0) & (votes < len(masks)))
+        drawn = np.column_stack([_row(mask.on(island) for island in self.islands)[disputed] for mask in masks])
+        pattern = np.zeros(len(disputed), int)
+        for byte in np.packbits(drawn, axis=1).T:
+            _, first, pattern = np.unique(256 * pattern + byte, return_index=True, return_inverse=True)
+        patterns = np.vstack([drawn[first], np.ones(len(masks), bool), np.zeros(len(masks), bool)])
+        counts = np.append(np.bincount(pattern), [np.count_nonzero(unanimous), np.count_nonzero(votes == 0)])
+        chances, sensitivities, specificities = _staple(patterns, counts)
+        probability = np.where(unanimous, np.float32(chances[-2]), np.float32(chances[-1]))
+        probability[disputed] = chances[pattern]
+        return probability, sensitivities, specificities
 
-    def smoothed_mean(self, masks: Sequence[Mask], progress: Progress | None = None) -> Callable[[float], NDArray]:
-        """Return the mean mask as a function of the Gaussian's standard deviation."""
+    def smoothed_mean(self, masks: Sequence[Mask], progress: Progress | None = None, stride: int = 1) -> Family:
+        """Return the mean mask as a function of the Gaussian's standard deviation, at the voxels of `_sampled`."""
         means = [_mean(masks, island) for island in self.islands]
-        return lambda width: _row(_blurred(mean, np.divide(width, self.spacing)) for mean in means)
+        return lambda width: _row(
+            block for mean in means for block in _blurred(mean, np.divide(width, self.spacing), stride)
+        )
 
-    def signed_distance(self, masks: Sequence[Mask], progress: Progress | None = None) -> Callable[[float], NDArray]:
-        """Return the sigmoid of the mean signed distance as a function of its slope.
+    def signed_distance(self, masks: Sequence[Mask], progress: Progress | None = None, stride: int = 1) -> Family:
+        """Return the sigmoid of the mean signed distance as a function of its slope, at the voxels of `_sampled`.
 
         A mask that is empty on an island has no distances there, so it lowers the probabilities by its share instead.
         """
         means = []
         for island in self.islands:
             drawn = [each for mask in masks if (each := self._distance(mask, island, part(progress))) is not None]
-            total = sum(drawn, np.zeros(island.shape, np.float32))
-            means.append((total / max(len(drawn), 1), len(drawn) / len(masks)))
-        return lambda slope: _row(solver.sigmoid(np.float32(slope) * mean) * share for mean, share in means)
+            samples = [_sampled(each, stride) for each in drawn or [np.zeros(island.shape, np.float32)]]
+            means.append((sum(samples[1:], samples[0]), len(samples), len(drawn) / len(masks)))
+        return lambda slope: _row(solver.sigmoid(np.float32(slope / n) * total) * share for total, n, share in means)
 
     def _distance(self, mask: Mask, island: Box, progress: Progress) -> NDArray | None:
         if (mask, island) not in self._distances:
             if not (inside := mask.on(island)).any():
                 return None
             outside, within = each_on_threads(
-                lambda region, _: _depth(region, self.spacing), [~inside, inside], progress, "Measuring distances"
+                lambda region, _: _distance_from(region, self.spacing),
+                [inside, ~inside],
+                progress,
+                "Measuring distances",
             )
-            signed = np.subtract(within, outside, within)
-            self._distances[mask, island] = signed
+            self._distances[mask, island] = np.subtract(within, outside, within)
         return self._distances[mask, island]
 
-    def _mean(self, masks: Sequence[Mask]) -> NDArray[np.float32]:
-        return _row(_mean(masks, island) for island in self.islands)
+    def _mean(self, masks: Sequence[Mask], stride: int = 1) -> NDArray[np.float32]:
+        votes = _row(_sampled(consensus.count_votes(masks, island), stride) for island in self.islands)
+        return np.divide(votes, len(masks), dtype=np.float32)
 
     def _tune(
         self,
         masks: Sequence[Mask],
-        family: Callable[[Sequence[Mask], Progress], Callable[[float], NDArray]],
+        family: Callable[[Sequence[Mask], Progress, int], Family],
         guess: float,
         progress: Progress,
     ) -> float:
         """Return the setting with the least held-out negative log-likelihood (eq. 11), within 3%."""
-        folds = [
-            (family([mask for at, mask in enumerate(masks) if at not in fold], progress), [masks[at] for at in fold])
+        disputed = union(masks).count - min(mask.count for mask in masks)
+        stride = SAMPLE_STRIDE if disputed >= MIN_SAMPLED else 1
+        trials = [
+            (
+                family([mask for at, mask in enumerate(masks) if at not in fold], progress, stride),
+                self._mean([masks[at] for at in fold], stride),
+            )
             for fold in consensus.assign_folds(masks)
         ]
-        trials = [(fitted, self._mean(held_out)) for fitted, held_out in folds]
-        scores: dict[float, float] = {}
 
+        @cache
         def score(doublings: float) -> float:
-            if doublings not in scores:
-                scores[doublings] = 0.0
-                for fitted, held_out in trials:
-                    progress(0.0, "Tuning the other methods")
-                    scores[doublings] += sum(solver.in_slabs(_clipped_nll, fitted(guess * 2**doublings), held_out))
-            return scores[doublings]
+            def fold_score(trial: tuple[Family, NDArray], _: Progress) -> float:
+                return sum(solver.in_slabs(_clipped_nll, trial[0](guess * 2**doublings), trial[1]))
+
+            progress(0.0, "Tuning the other methods")
+            if stride == 1:
+                return sum(fold_score(trial, progress) for trial in trials)
+            return sum(each_on_threads(fold_score, trials, part(progress, 0, 0), "Tuning the other methods"))
 
         # Clipping makes the score flat far from its minimum, so walk there in doublings before refining.
         best = min((-1, 0, 1, 2), key=score)
@@ -170,38 +193,76 @@ def _row(blocks: Iterable[NDArray]) -> NDArray:
     return np.concatenate(rows) if len(rows) > 1 else rows[0]
 
 
-def _blurred(mean: NDArray, widths: NDArray) -> NDArray[np.float32]:
-    """Return SciPy's Gaussian filter as a matrix product an axis, which is many times faster on a large array."""
-    for axis, (length, width) in enumerate(zip(mean.shape, widths, strict=True)):
-        # Five deviations reach the probability at which scores are clipped.
-        reach = int(5 * width + 0.5)
-        blurred = np.empty_like(mean)
-        source, target = (each.reshape(-1, length, math.prod(mean.shape[axis + 1 :])) for each in (mean, blurred))
-        weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-        for start in range(0, length, BLUR_ROWS):
-            rows = np.arange(start, min(start + BLUR_ROWS, length))[:, None]
-            around = rows + np.arange(-reach, reach + 1)
-            columns = np.minimum(around % (2 * length), (-1 - around) % (2 * length))
-            block = np.zeros((len(rows), np.ptp(columns) + 1), np.float32)
-            np.add.at(block, (rows - start, columns - columns.min()), (weights / weights.sum()).astype(np.float32))
-            near, out = source[:, columns.min() : columns.max() + 1], target[:, start : start + BLUR_ROWS]
-            if source.shape[-1] == 1:
-                np.matmul(near[..., 0], block.T, out[..., 0])
-            else:
-                np.matmul(block, near, out)
-        mean = blurred
-    return mean
+def _phases(shape: Sequence[int], stride: int) -> list[tuple[slice, ...]]:
+    """Return the slices that pick the voxels whose indices are all equal modulo `stride`, along the longer axes."""
+    return [
+        tuple(slice(first, None, stride) if length >= stride else slice(None) for length in shape)
+        for first in range(stride)
+    ]
 
 
-def _depth(region: NDArray[np.bool_], spacing: Sequence[float]) -> NDArray[np.float32]:
-    """Return SciPy's distance transform. Its own last step takes several arrays of doubles, and as long again."""
-    feet = scipy.ndimage.distance_transform_edt(region, spacing, return_distances=False, return_indices=True)
-    squares = np.zeros(region.shape, np.float32)
-    indices: Sequence[NDArray] = np.indices(region.shape, np.int32, sparse=True)
-    for foot, own, step in zip(feet, indices, spacing, strict=True):
-        offset = np.multiply(np.subtract(foot, own, foot), step, dtype=np.float32)
-        squares += np.square(offset, offset)
-    return np.sqrt(squares, squares)
+def _sampled(values: NDArray, stride: int) -> NDArray:
+    return _row(values[phase] for phase in _phases(values.shape, stride))
+
+
+def _staple(patterns: NDArray, counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Return each pattern's chance of being inside, and each rater's sensitivity and specificity."""
+    chances = patterns.mean(axis=1)
+    prior, last = np.average(chances, weights=counts), np.array(np.inf)
+    if prior in (0, 1):
+        return chances, *np.full((2, patterns.shape[1]), np.nan)
+    for _ in range(STAPLE_ITERATIONS):
+        inside, outside = counts * chances, counts * (1 - chances)
+        found = np.minimum([inside @ patterns / inside.sum(), outside @ ~patterns / outside.sum()], 1)
+        inside = prior * np.where(patterns, found[0], 1 - found[0]).prod(axis=1)
+        total = inside + (1 - prior) * np.where(patterns, 1 - found[1], found[1]).prod(axis=1)
+        chances = np.divide(inside, total, out=chances, where=total > 0)
+        if np.abs(found - last).max() <= STAPLE_TOLERANCE:
+            break
+        last = found
+    return chances, *found
+
+
+def _blurred(mean: NDArray, widths: NDArray, stride: int) -> Iterator[NDArray]:
+    """Yield SciPy's Gaussian filter at each of the `_phases`."""
+    mean = _blurred_along(mean, 0, widths[0], slice(None))
+    for phase in _phases(mean.shape, stride):
+        blurred = mean[phase[0]]
+        for axis in range(1, mean.ndim):
+            blurred = _blurred_along(blurred, axis, widths[axis], phase[axis])
+        yield blurred
+
+
+def _blurred_along(values: NDArray, axis: int, width: float, picked: slice) -> NDArray[np.float32]:
+    """Return the `picked` part of a blur along one axis. Matrix products are many times faster than SciPy's filter."""
+    length, rows = values.shape[axis], np.arange(values.shape[axis])[picked]
+    # Five deviations reach the probability at which scores are clipped.
+    reach = int(5 * width + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    source = values.reshape(-1, length, math.prod(values.shape[axis + 1 :]))
+    target, count = np.empty((len(source), len(rows), source.shape[-1]), np.float32), BLUR_ROWS // (picked.step or 1)
+    for start in range(0, len(rows), count):
+        around = rows[start : start + count, None] + np.arange(-reach, reach + 1)
+        columns = np.minimum(around % (2 * length), (-1 - around) % (2 * length))
+        block = np.zeros((len(around), np.ptp(columns) + 1), np.float32)
+        at = np.arange(len(around))[:, None], columns - columns.min()
+        np.add.at(block, at, (weights / weights.sum()).astype(np.float32))
+        near, out = source[:, columns.min() : columns.max() + 1], target[:, start : start + count]
+        if source.shape[-1] == 1:
+            np.matmul(near[..., 0], block.T, out[..., 0])
+        else:
+            np.matmul(block, near, out)
+    return target.reshape(*values.shape[:axis], len(rows), *values.shape[axis + 1 :])
+
+
+def _distance_from(region: NDArray[np.bool_], spacing: Sequence[float]) -> NDArray[np.float32]:
+    """Return each voxel's distance from the nearest one of a region. ITK takes 40% of SciPy's time on a large array."""
+    import SimpleITK as sitk
+
+    image = sitk.GetImageFromArray(region.view(np.uint8))
+    image.SetSpacing(spacing[::-1])
+    signed = sitk.SignedMaurerDistanceMap(image, squaredDistance=False, useImageSpacing=True)
+    return sitk.GetArrayViewFromImage(signed).clip(0, np.float32(np.linalg.norm(np.multiply(region.shape, spacing))))
 
 
 def _clipped_nll(probability: NDArray, mean: NDArray) -> float:
@@ -238,13 +299,19 @@ def compare(fused: Fused, by_object: bool, progress: Progress) -> dict[str, list
 
 def held_out_scores(fitted: Map, mask: Mask, size: float) -> Row:
     """Return how well a map predicts a mask. `size` is the raters' mean count of voxels."""
-    nll = consensus.score_field(clipped_log_odds(fitted.probability), fitted.box, mask)
-    both = Box.around([fitted.box, mask.box])
-    error = np.square(reframe(fitted.probability, fitted.box, both) - mask.on(both)).sum(dtype=np.float64)
+
+    def errors(probability: NDArray, inside: NDArray) -> tuple[float, float]:
+        drawn = inside.astype(np.float32)
+        return _clipped_nll(probability, drawn), float(np.square(probability - drawn).sum(dtype=np.float64))
+
+    inside = mask.on(fitted.box)
+    beyond = mask.count - np.count_nonzero(inside)
+    nll, error = np.sum(solver.in_slabs(errors, fitted.probability, inside), axis=0).tolist()
+    nll, error = nll - beyond * math.log(solver.EPS), error + beyond
     return {
         "nll": nll,
         "relative_nll": nll / size,
-        "brier": float(error) / size,
+        "brier": error / size,
         "dice": dice_score(fitted.mask, mask),
         "setting": fitted.setting,
     }

@@ -8,6 +8,9 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .. import consensus
 from ..consensus import Fit, Model, Object
 from ..errors import ShapeOddsError
@@ -45,6 +48,36 @@ class Fused:
         if not self.fit.model.plain:
             return self.fit.objects
         return model_of([self.structure], self.raters, self.fit.box, self.fit.spacing, by_object=True).structures[0]
+
+
+@dataclass(eq=False)
+class HeldOutMaps:
+    """What it takes to score any mask under the maps that each lack one rater, without solving them again.
+
+    The negative log-likelihood is linear in the mask. So its mean over those maps follows from that of one known mask,
+    and from their mean log-odds at the voxels where the two masks differ.
+    """
+
+    known: Mask
+    box: Box
+    nll: float
+    """The mean for `known`."""
+    log_odds: NDArray
+    """The mean, on `box`."""
+
+    @staticmethod
+    def of(structure: Structure, box: Box, nll: float, log_odds: NDArray) -> HeldOutMaps:
+        return HeldOutMaps(next(iter(structure.masks.values())), box, nll, log_odds)
+
+    def add(self, fit: Fit, share: float) -> None:
+        self.nll += share * fit.score(self.known)
+        self.log_odds += np.float32(share) * consensus.finite(fit.field)
+
+    def score(self, mask: Mask) -> float:
+        known, inside = self.known.on(self.box), mask.on(self.box)
+        differs = np.flatnonzero(known != inside)
+        change = self.log_odds.ravel()[differs] @ np.where(known.ravel()[differs], 1.0, -1.0)
+        return float(self.nll + change - (mask.count - np.count_nonzero(inside)) * consensus.OUTSIDE)
 
 
 def fuse(case: Case, options: Options, progress: Progress) -> tuple[list[Fused], list[str]]:

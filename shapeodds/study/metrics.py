@@ -11,18 +11,16 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ..consensus import Object, count_votes, find_objects, match_objects
+from ..consensus import Object, count_votes, find_objects, indices_of, match_objects
 from ..inputs import Box, Grid, Mask, dice, shared
-from ..progress import Progress, part
+from ..progress import Progress
 from ..surfaces import cell_areas
 from ..tables import SIZE_UNITS
-from ..threads import MAX_THREADS, cores
+from .distances import nearest_voxels
 
 KAPPA_REGION = 2
 """Kappa grows with the background that is counted. Its region is this many times all that was drawn, about as the box
 around a ball is, so that it depends on neither the field of view nor the direction of the axes."""
-QUERY_POINTS = 10_000
-"""Distances are found for so many points at a time, so that Cancel acts soon."""
 ROUNDING = 1e-5
 """Files round their spacing, which must not put a distance of exactly the tolerance beyond it."""
 
@@ -85,7 +83,8 @@ def segmentation_metrics(
     if mask.count + reference.count < complete:
         return found | dict.fromkeys(["surface_dice", "hd95", "mean_distance"], math.nan)
     (points, areas), (other_points, other_areas) = _surface(mask, units), _surface(reference, units)
-    there, back = nearest(points, other_points, progress)[0], nearest(other_points, points, progress)[0]
+    there = nearest_voxels(points, other_points, units.spacing, progress)[0]
+    back = nearest_voxels(other_points, points, units.spacing, progress)[0]
     distances, weights = np.concatenate([there, back]), np.concatenate([areas, other_areas])
     return found | {
         "surface_dice": float(np.average(distances <= tolerance * (1 + ROUNDING), weights=weights)),
@@ -117,16 +116,19 @@ def added_path_length(mask: Mask, reference: Mask, units: VoxelUnits, tolerance:
     axial = np.abs(units.grid.to_world[2, :3]) / spacing
     thickest = max(range(3), key=lambda axis: (round(spacing[axis] / spacing.max(), 2), axial[axis]))
     cut = thickest if units.flat_axis is None else units.flat_axis
-    in_plane = scipy.ndimage.generate_binary_structure(3, 1).take([1], cut)
     # Slices are set further apart than the tolerance, so that each stands alone.
-    steps = np.where(np.arange(3) == cut, 2 * tolerance + 1, spacing)
-    own, wanted = (
-        (np.argwhere(each.voxels & ~scipy.ndimage.binary_erosion(each.voxels, in_plane)) + each.box.start) * steps
-        for each in (mask, reference)
-    )
+    steps = np.where(np.arange(3) == cut, 2 * tolerance + spacing.max(), spacing)
     reach = tolerance * (1 + ROUNDING) + ROUNDING * spacing.min()
-    distances = scipy.spatial.cKDTree(own, balanced_tree=False).query(wanted, distance_upper_bound=reach)[0]
+    distances = nearest_voxels(_contours(reference, cut), _contours(mask, cut), steps.tolist(), limit=reach)[0]
     return float(np.isinf(distances).sum() * np.delete(spacing, cut).mean())
+
+
+def _contours(mask: Mask, cut: int) -> NDArray:
+    """Return the indices of a mask's boundary pixels, in the slices across one axis."""
+    inner = np.zeros_like(mask.voxels)
+    pixels, within = np.moveaxis(mask.voxels, cut, 0), np.moveaxis(inner, cut, 0)
+    within[:, 1:-1, 1:-1] = pixels[:, :-2, 1:-1] & pixels[:, 2:, 1:-1] & pixels[:, 1:-1, :-2] & pixels[:, 1:-1, 2:]
+    return indices_of(mask.voxels & ~inner) + mask.box.start
 
 
 def detection(
@@ -155,7 +157,7 @@ def detection_row(found: int, missed: int, extra: int) -> dict[str, float]:
 
 
 def _surface(mask: Mask, units: VoxelUnits) -> tuple[NDArray, NDArray]:
-    """Return the voxel corners that the surface passes, in mm along the array's axes, and its area at each."""
+    """Return the voxel corners that the surface passes, as indices, and its area at each."""
     codes = np.pad(units.squeezed(mask.voxels), 1).view(np.uint8)
     for step, axis in enumerate(reversed(range(codes.ndim))):
         before = (slice(None),) * axis
@@ -163,20 +165,7 @@ def _surface(mask: Mask, units: VoxelUnits) -> tuple[NDArray, NDArray]:
     areas = cell_areas(units.spacing)
     cut = np.flatnonzero((codes != 0) & (codes != len(areas) - 1))
     start = [first for axis, first in enumerate(mask.box.start) if axis != units.flat_axis]
-    corners = np.column_stack(np.unravel_index(cut, codes.shape)) + start
-    return corners * units.spacing, areas[codes.ravel()[cut]]
-
-
-def nearest(points: NDArray, targets: NDArray, progress: Progress | None) -> tuple[NDArray, NDArray]:
-    """Return each point's distance from the nearest target, and that target's index."""
-    tree = scipy.spatial.cKDTree(targets, balanced_tree=False, compact_nodes=False)
-    distances, indices = np.empty(len(points)), np.empty(len(points), int)
-    workers = min(cores(), MAX_THREADS) if len(points) > QUERY_POINTS else 1
-    for start in range(0, len(points), QUERY_POINTS):
-        part(progress)(0.0, "Measuring distances")
-        chunk = slice(start, start + QUERY_POINTS)
-        distances[chunk], indices[chunk] = tree.query(points[chunk], workers=workers)
-    return distances, indices
+    return np.column_stack(np.unravel_index(cut, codes.shape)) + start, areas[codes.ravel()[cut]]
 
 
 def percentile_95(distances: NDArray, areas: NDArray) -> float:
@@ -195,13 +184,21 @@ def conformity_index(masks: Sequence[Mask]) -> float:
 def fleiss_kappa(masks: Sequence[Mask]) -> float:
     """Return Fleiss' kappa, whose items are the voxels that anyone drew and as many that nobody did."""
     raters, votes = len(masks), count_votes(masks, Box.around(mask.box for mask in masks))
-    drawn, counts = np.arange(raters + 1), np.bincount(votes.ravel(), minlength=raters + 1)
+    drawn, counts = np.arange(raters + 1), histogram(votes, raters)
     counts[0] = (KAPPA_REGION - 1) * counts[1:].sum()
     share = counts / max(counts.sum(), 1)
     prevalence = share @ drawn / raters
     discord = share @ (drawn * (raters - drawn)) / (raters * (raters - 1))
     chance = prevalence * (1 - prevalence)
     return float(1 - discord / chance) if chance else math.nan
+
+
+def histogram(votes: NDArray, raters: int) -> NDArray:
+    """Return how many voxels have each count of votes. Most are unanimous, and `np.bincount` is slow."""
+    counts = np.bincount(votes[(votes > 0) & (votes < raters)], minlength=raters + 1)
+    counts[raters] = np.count_nonzero(votes) - counts.sum()
+    counts[0] = votes.size - counts.sum()
+    return counts
 
 
 def volume_cv(masks: Sequence[Mask]) -> float:

@@ -10,7 +10,8 @@ from ..consensus import count_votes, indices_of, label, rim
 from ..inputs import Box, Mask, Structure
 from ..progress import Progress
 from ..tables import Row
-from .metrics import VoxelUnits, nearest
+from .distances import nearest_voxels
+from .metrics import VoxelUnits
 
 MAX_PLACES = 10
 """How many places a list holds, and how many more if they are separate parts."""
@@ -70,20 +71,18 @@ def find_places(
     differs = weights > 0
     progress(0.0, "Finding the places of disagreement")
     pieces, count = label(differs | inside)
-    attached = np.bincount(pieces[inside], minlength=count + 1) > 0
-    separate = differs & ~attached[pieces]
+    inner_rim, outer_rim, beyond = (indices_of(each) for each in (rim(inside), rim(~inside), differs & ~inside))
+    attached = (np.bincount(pieces[*inner_rim.T], minlength=count + 1) > 0)[pieces[*beyond.T]]
 
     places = []
-    inner_rim, outer_rim = indices_of(rim(inside)), indices_of(rim(~inside))
-    for side, region, outline in (
-        ("separate", separate, inner_rim),
-        ("outside", differs & ~inside & ~separate, inner_rim),
-        ("inside", differs & inside, outer_rim),
+    for side, indices, outline in (
+        ("separate", beyond[~attached], inner_rim),
+        ("outside", beyond[attached], inner_rim),
+        ("inside", indices_of(differs & inside), outer_rim),
     ):
-        indices = indices_of(region)
         if not len(indices):
             continue
-        reach, usual = _reach(indices * units.grid.spacing, outline * units.grid.spacing, progress)
+        reach, usual = _reach(indices, outline, units, progress)
         if side != "separate":
             unusual = reach > usual if reach.max() > usual else reach == usual
             indices, reach = indices[unusual], reach[unusual]
@@ -98,11 +97,12 @@ def find_places(
     return places[:MAX_PLACES] + [place for place in places[MAX_PLACES:] if place.side == "separate"]
 
 
-def _reach(points: NDArray, rim: NDArray, progress: Progress) -> tuple[NDArray, float]:
+def _reach(points: NDArray, rim: NDArray, units: VoxelUnits, progress: Progress) -> tuple[NDArray, float]:
     """Return each point's distance from the rim, and how far points usually reach from it."""
     if not len(rim):
         return np.full(len(points), np.nan), 0.0
-    distances, feet = nearest(points, rim, progress)
+    thick = np.arange(3) != units.flat_axis
+    distances, feet = nearest_voxels(points[:, thick], rim[:, thick], units.spacing, progress)
     # Rounded, so that equal distances compare equal.
     reach, furthest = distances.astype(np.float32), np.zeros(len(rim), np.float32)
     np.maximum.at(furthest, feet, reach)
@@ -111,8 +111,8 @@ def _reach(points: NDArray, rim: NDArray, progress: Progress) -> tuple[NDArray, 
 
 def _heaviest_parts(indices: NDArray, weights: NDArray) -> Iterator[tuple[NDArray, float]]:
     """Yield the heaviest connected parts of a set of voxels: their positions in `indices`, and their weight."""
-    at = tuple((indices - indices.min(axis=0)).T)
-    region = np.zeros(np.ptp(indices, axis=0) + 1, bool)
+    at = tuple(axis - axis.min() for axis in indices.T)
+    region = np.zeros([axis.max() + 1 for axis in at], bool)
     region[at] = True
     parts = label(region)[0][at] - 1
     totals = np.bincount(parts, weights)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .. import consensus
+from .. import consensus, solver
 from ..errors import ShapeOddsError
 from ..inputs import (
     Box,
@@ -32,10 +33,10 @@ from ..inputs import (
 from ..options import takes
 from ..progress import Progress, monotonic, parts
 from ..result import Image, Result
-from ..tables import Row, grouped, in_unit, mean
+from ..tables import Row, grouped, in_unit, mean, rows_of
 from . import places, predictions, raters, report, storage
 from .fusion import Fused, held_out
-from .metrics import detection_of, dice_score, segmentation_metrics
+from .metrics import VoxelUnits, detection_of, dice_score, segmentation_metrics
 from .options import Options, ScoreOptions
 from .predictions import Placed
 from .storage import OutputGrid
@@ -119,27 +120,15 @@ def score(
 def _scores(
     fused: list[Fused], new: dict[str, dict[str, Placed]], result: Result, output: OutputGrid, progress: Progress
 ) -> list[Row]:
-    """Return the rows of the new masks and of the raters.
-
-    A map of all raters predicts better than one that lacks a rater, which would flatter a new mask. So its likelihood
-    is also taken under the very maps that the raters are held out of.
-    """
-    units, exclusive = output.units, result.settings.get("exclusive", False)
-    tolerance = result.settings.get("surface_tolerance", Options.surface_tolerance)
-    judged, trials = [], defaultdict(list)
-    wanted = [each for each in fused if exclusive or new[each.structure.name]]
-    for rater, each, others in held_out(wanted, exclusive, progress):
-        judged.append(raters.judged(rater, each, others, units, tolerance, progress))
-        for name, placed in new[each.structure.name].items():
-            mask = placed.masks[each.structure.name]
-            trials[each.structure.name, name].append(others.score(mask, ignored=placed.abstained))
-
+    """Return the rows of the new masks and of the raters."""
+    units, tolerance = output.units, result.settings.get("surface_tolerance", Options.surface_tolerance)
+    judged, trials = _held_out_scores(fused, new, result, units, tolerance, progress)
     rows = []
     for each in (each for each in fused if new[each.structure.name]):
         structure, peers = each.structure, _peers(each)
         own: list[Row] = [
             row | {"segmentation": row["rater"], "role": "rater", "held_out_nll": row["nll"]}
-            for row in grouped(judged, "structure").get(structure.name, [])
+            for row in judged.get(structure.name, [])
         ]
         for row in own:
             rest = [peer for peer in peers if peer != row["rater"]] if row["rater"] in peers else []
@@ -160,6 +149,39 @@ def _scores(
         usual = mean(row["nll"] for row in own) or math.nan
         rows += [{"verdict": "", "ratio": row["held_out_nll"] / usual} | row for row in fresh + own]
     return rows
+
+
+def _held_out_scores(
+    fused: list[Fused],
+    new: dict[str, dict[str, Placed]],
+    result: Result,
+    units: VoxelUnits,
+    tolerance: float,
+    progress: Progress,
+) -> tuple[dict[str, list[Row]], dict[tuple[str, str], list[float]]]:
+    """Return each structure's rows of held-out raters, and each new mask's scores under the same maps.
+
+    A map of all raters predicts better than one that lacks a rater, which would flatter a new mask. Those maps are
+    solved again only where the run did not compare the raters, or a new mask abstains.
+    """
+    exclusive, trials, unknown = result.settings.get("exclusive", False), defaultdict(list), []
+    wanted = {each: new[each.structure.name] for each in fused if new[each.structure.name]}
+    for each, own in wanted.items():
+        maps = storage.load_held_out(result, each.structure)
+        if maps is None or any(placed.abstained.count for placed in own.values()):
+            unknown.append(each)
+            continue
+        for name, placed in own.items():
+            trials[each.structure.name, name] = [maps.score(placed.masks[each.structure.name])]
+    judged = grouped(rows_of(result.table("raters"), units.measure), "structure") if trials else {}
+    judged |= {each.structure.name: [] for each in unknown}
+    for rater, each, others in held_out(fused if exclusive and unknown else unknown, exclusive, progress):
+        if each in unknown:
+            structure = each.structure.name
+            judged[structure].append(raters.judged(rater, each, others, units, tolerance, progress))
+            for name, placed in wanted[each].items():
+                trials[structure, name].append(others.score(placed.masks[structure], ignored=placed.abstained))
+    return judged, trials
 
 
 def _peers(fused: Fused) -> list[str]:
@@ -199,12 +221,11 @@ def _departures(
     structure, fit = fused.structure.name, fused.fit
     mask = placed.masks[structure]
     box = Box.around([fit.box, mask.box])
-    inside, log_odds = mask.on(box), reframe(fit.field, fit.box, box, -np.inf)
-    # Beyond the working box, background costs nothing and foreground has the least probability that the model allows.
-    log_odds[inside & np.isinf(log_odds)] = consensus.OUTSIDE
-    nll = np.logaddexp(np.float32(0), np.where(inside, -log_odds, log_odds))
-    nll[placed.abstained.on(box)] = 0
-    differences = np.where(inside == fused.mask.on(box), np.float32(0), nll)
+    inside, nll = mask.on(box), reframe(fit.field, fit.box, box, -np.inf)
+    solver.in_slabs(_to_nll, nll, inside)
+    if placed.abstained.count:
+        nll[placed.abstained.on(box)] = 0
+    differences = nll * (inside != fused.mask.on(box))
     rows = [
         {"structure": structure, "segmentation": name, "rank": rank, "kind": KINDS[place.side], "nll": place.weight}
         | place.row(output.units)
@@ -212,6 +233,14 @@ def _departures(
     ]
     wide = replace(output, extent=Box.around([output.extent, mask.box]))
     return wide.image(f"departure-{name}-{structure}", "scalar", nll, box, unit="nats"), rows
+
+
+def _to_nll(log_odds: NDArray, inside: NDArray) -> None:
+    """Replace each voxel's log-odds by the negative log-likelihood of its value in a mask."""
+    # Beyond the working box, background costs nothing and foreground has the least probability that the model allows.
+    log_odds[inside & np.isinf(log_odds)] = consensus.OUTSIDE
+    against = np.where(inside, -log_odds, log_odds)
+    np.add(np.maximum(against, 0), np.log1p(np.exp(-abs(against))), log_odds)
 
 
 def _with_absent(new: Segmentation, structures: Sequence[str], mapping: NameMap) -> Segmentation:

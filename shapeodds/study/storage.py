@@ -12,7 +12,7 @@ from ..consensus import Fit
 from ..errors import ShapeOddsError
 from ..inputs import Box, Grid, Mask, Segment, Segmentation, Structure, Units
 from ..result import Image, Result
-from .fusion import Fused, is_drawn, model_of
+from .fusion import Fused, HeldOutMaps, is_drawn, model_of
 from .metrics import VoxelUnits
 
 
@@ -100,6 +100,21 @@ def store_structure(result: Result, number: int, fused: Fused) -> Result:
     }
     structures = result.facts["structures"] | {structure.name: facts}
     return replace(result, facts=result.facts | {"structures": structures}, arrays=result.arrays | arrays)
+
+
+def store_held_out(result: Result, number: int, maps: HeldOutMaps) -> None:
+    """Keep what makes `score` quick. Half precision changes a score by less than the solver's tolerance does."""
+    result.arrays[f"held_out_log_odds_{number}"] = maps.log_odds.astype(np.float16)
+    result.arrays[f"held_out_nll_{number}"] = np.array([maps.nll])
+
+
+def load_held_out(result: Result, structure: Structure) -> HeldOutMaps | None:
+    """Return what `store_held_out` kept, if the raters were compared, and at the structure's present threshold."""
+    facts = result.facts["structures"][structure.name]
+    nll, log_odds = (result.arrays.get(f"held_out_{part}_{facts['number']}") for part in ("nll", "log_odds"))
+    if nll is None or log_odds is None or facts["threshold"] != result.settings["threshold"]:
+        return None
+    return HeldOutMaps.of(structure, Box.between(*facts["box"]), float(nll[0]), log_odds)
 
 
 def load_grid(result: Result) -> OutputGrid:

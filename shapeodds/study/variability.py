@@ -3,6 +3,8 @@
 docs/metrics.md has the definitions, and the errors on shapes with known offsets.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +21,9 @@ from ..progress import Progress
 from ..result import Chart, Column, Series, Surface
 from ..surfaces import isosurface, vertex_normals
 from ..tables import Row, grouped
+from .distances import nearest
 from .fusion import Fused
-from .metrics import VoxelUnits, nearest, percentile_95
+from .metrics import VoxelUnits, histogram, percentile_95
 from .storage import OutputGrid
 
 MAX_RATIO = 4
@@ -257,7 +260,7 @@ def contour(structure: Structure, level: str) -> Mask:
 def agreement_rows(structure: Structure, units: VoxelUnits) -> list[Row]:
     """Return the volume that at least k raters drew, for each k. Their mean is the raters' mean volume."""
     raters = len(structure.masks)
-    counts = np.bincount(agreement(structure)[0].ravel(), minlength=raters + 1)[:0:-1].cumsum()[::-1]
+    counts = histogram(agreement(structure)[0], raters)[:0:-1].cumsum()[::-1]
     return [
         {"structure": structure.name, "at_least": k, "agreement": 100 * k / raters}
         | {"volume": units.size(count), "relative_volume": 100 * count / counts.mean()}

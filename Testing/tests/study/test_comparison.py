@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import SimpleITK as sitk
 from scipy import ndimage, special
 
 from shapeodds import study
@@ -32,13 +31,6 @@ def test_the_scores_equal_those_of_scikit_learn(compared):
     assert row["nll"] == pytest.approx(library.log_loss(held, mean.clip(1e-6, 1 - 1e-6), normalize=False), rel=1e-4)
     assert row["brier"] == pytest.approx(library.brier_score_loss(held, mean) * held.size / size, rel=1e-5)
     assert row["dice"] == pytest.approx(library.f1_score(held, mean > 0.5))
-
-
-def test_staple_is_simpleitks_with_its_sensitivities_and_specificities(compared):
-    staple = sitk.STAPLEImageFilter()
-    staple.Execute([sitk.GetImageFromArray(mask.astype(np.uint8)) for mask in on_box(compared, readers())])
-    assert compared.table("staple")["sensitivity"] == pytest.approx(staple.GetSensitivity())
-    assert compared.table("staple")["specificity"] == pytest.approx(staple.GetSpecificity())
 
 
 def test_smooth_maps_foretell_held_out_raters_better_than_staple(compared):

@@ -6,10 +6,11 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import spatial, stats
 
 from shapeodds.inputs import Box, Mask, dice
 from shapeodds.study import metrics
+from shapeodds.study.distances import nearest_voxels
 from shapeodds.study.metrics import VoxelUnits, entropy, segmentation_metrics
 from Testing.tests.study.cases import ball, grid, readers
 
@@ -39,6 +40,23 @@ def test_surface_measures_equal_those_of_the_surface_distance_library(seed, spac
     assert found["mean_distance"] == pytest.approx(
         np.average(library.compute_average_surface_distance(known), weights=areas)
     )
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(
+    st.integers(0, 1000),
+    st.lists(st.sampled_from([0.3, 0.7, 1, 5]), min_size=2, max_size=3),
+    st.sampled_from([3, 40, 3000]),
+    st.sampled_from([0.1, 2.2, 30.1, math.inf]),
+)
+def test_the_nearest_voxels_are_those_of_a_k_d_tree(seed, spacing, count, limit):
+    rng = np.random.default_rng(seed)
+    points, targets = (np.unique(rng.integers(-20, 40, (size, len(spacing))), axis=0) for size in (900, count))
+    distances, feet = nearest_voxels(points, targets, spacing, limit=limit)
+    expected = spatial.cKDTree(targets * spacing).query(points * spacing, distance_upper_bound=limit)[0]
+    np.testing.assert_allclose(distances, expected)
+    near = np.isfinite(expected)
+    np.testing.assert_allclose(np.linalg.norm((points[near] - targets[feet[near]]) * spacing, axis=1), expected[near])
 
 
 def test_concentric_balls_are_about_their_difference_in_radius_apart():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shapeodds
-from shapeodds import ShapeOddsError, study
+from shapeodds import ShapeOddsError, consensus, study
 from shapeodds.inputs import Box, Grid, Segmentation, assemble, label_segments
 from Testing.tests.study.cases import SHAPE, SPACING, ball, case, grid, readers, rows, segmentation
 
@@ -25,6 +25,29 @@ def test_the_score_is_that_of_the_fit_and_stands_beside_the_raters_held_out_scor
     assert row["nll"] == pytest.approx(shapeodds.estimate(readers(), SPACING, 2).score(new), rel=1e-6)
     assert found.image("departure-net-nodule").values.sum() == pytest.approx(row["nll"], rel=5e-3)
     assert [row["held_out_nll"] for row in rows(found, "scores", role="rater")] == result.table("raters")["nll"]
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_result_that_compared_its_raters_scores_the_same_without_solving_again(exclusive, monkeypatch):
+    left, right = readers(4, 3.5, (13, 7, 6)), readers(4, 3.5, (13, 17, 16))
+    right[1] = np.zeros(SHAPE)
+    options = {"smoothness": 0.5, "exclusive": exclusive}
+    plain, compared = (
+        study.analyse(case(left=left, right=right), compare_raters=on, **options) for on in (False, True)
+    )
+    new = [segmentation("net", left=ball(4, (13, 7, 7)) | ball(1, (0, 25, 23)), right=np.zeros(SHAPE))]
+
+    def check(first, second):
+        for own, other in zip(first.table("scores").columns, second.table("scores").columns, strict=True):
+            numeric = not isinstance(own.values[0], str)
+            assert own.values == (pytest.approx(other.values, rel=2e-4, nan_ok=True) if numeric else other.values)
+
+    check(
+        *(study.score(study.rethreshold(each, "left", None if exclusive else 0.9), new) for each in (plain, compared))
+    )
+    expected = study.score(plain, new)
+    monkeypatch.delattr(consensus, "leave_one_out")
+    check(study.score(compared, new), expected)
 
 
 def test_a_typical_mask_is_plausible_and_a_bulging_or_empty_one_is_not(result):
