@@ -238,8 +238,11 @@ def _write_one(segmentation: Segmentation, path: Path, chosen: str, kinds: Mappi
     elif chosen in DICOM_FORMATS:
         from .dicom import rtstruct, seg
 
-        write = rtstruct.write_rtstruct if chosen == "rtstruct" else seg.write_seg
-        write(segmentation, path, _series(chosen, kinds), same)  # type: ignore[arg-type]
+        series = _series(chosen, kinds)
+        if series and chosen == "rtstruct":
+            rtstruct.write_rtstruct(segmentation, path, series, same)
+        else:
+            seg.write_seg(segmentation, path, series, same)
     elif chosen in MESHES:
         mask = segmentation.segments[0].mask
         box = mask.box.grown(1)

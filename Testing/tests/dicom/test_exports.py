@@ -76,12 +76,36 @@ def test_copies_results_lone_observers_and_damaged_files_do_not_become_raters(tm
     (lone := Scan(patient="x")).write(source / "p3/CT")
     lone.rtstruct(
         source / "p3/ann.dcm",
-        {"Lung_L": cylinder(3), "Lung_R": cylinder(3), "PTV_60": cylinder(5), "PTV_70": cylinder(4)},
+        {"Lung_L": cylinder(3), "Lung_R": cylinder(3), "PTV_60": cylinder(5), "PTV_70": cylinder(4)}
+        | {"Heart_whole": cylinder(6), "Heart_chambers": cylinder(5)},
     )
     result = files.cohort(source, source / "results", **QUICK)
     assert ordered_by_volume(result) == {"p0": [*RADII], "p1": [*RADII], "p2": ["ann", "bo"]}
     assert (list(result.facts["failed"]), result.facts["reused"]) == (["p2/cy.dcm"], 2)
     assert any("only one observer" in note and "p3" in note for note in result.notes)
+
+
+def test_a_copy_is_told_by_its_outlines_and_not_by_its_uid_or_size(tmp_path):
+    (scan := Scan()).write(tmp_path / "p0")
+    for name, radius in RADII.items():
+        scan.rtstruct(
+            tmp_path / f"p0/{name}.dcm", {"GTV": cylinder(radius)}, SOPInstanceUID="1.2", SeriesInstanceUID="1"
+        )
+    assert (tmp_path / "p0/ann.dcm").stat().st_size == (tmp_path / "p0/bo.dcm").stat().st_size
+    edit(
+        shutil.copy(tmp_path / "p0/cy.dcm", tmp_path / "p0/sent.dcm"), lambda each: each.update({"StationName": "PACS"})
+    )
+    assert ordered_by_volume(files.cohort(tmp_path, **QUICK)) == {"p0": [*RADII]}
+
+
+@pytest.mark.parametrize(
+    "names", [("Spinal_Cord", "Spinal_Canal"), ("Bowel_Bag", "Bowel_Small"), ("GTV_ann", "GTV_STAPLE")]
+)
+def test_anatomy_and_fusions_are_not_observers(tmp_path, names):
+    (scan := Scan()).write(tmp_path / "p0")
+    scan.rtstruct(tmp_path / "p0/rs.dcm", dict(zip(names, [cylinder(5), cylinder(6)], strict=True)))
+    with pytest.raises(ShapeOddsError, match="more than one observer"):
+        files.cohort(tmp_path, **QUICK)
 
 
 def one_set(root, case, name):

@@ -3,11 +3,13 @@
 What is said of an export names files and folders only, and never a patient or a UID.
 """
 
+import hashlib
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,9 +22,10 @@ from ..cohorts.manifest import Entry, Listing
 from ..names import stem
 from ..read import read_grid, read_segmentation
 from . import RTSTRUCT, SEG, is_dicom, rtstruct, seg
-from .dataset import MANUFACTURER, Header, parsing, read, read_header
-from .observers import GAP, find_observers
+from .dataset import PIXEL_DATA, Header, numbers, parsing, read, read_header
+from .observers import GAP, drawn_by, find_observers
 from .series import Series, choose, group
+from .writing import MANUFACTURER
 
 OBSERVER_ATTRIBUTES = (
     "ContentCreatorName ROIInterpreter OperatorsName ReviewerName StructureSetLabel StructureSetName SeriesDescription "
@@ -60,23 +63,23 @@ class Drawing:
     def path(self) -> Path:
         return self.header.path
 
+    @cached_property
+    def checksum(self) -> bytes:
+        """Of whom and what it outlines."""
+        digest = hashlib.sha256(repr((self.header.patient, self.series, self.structures, self.attributes)).encode())
+        with parsing(self.path):
+            dataset = read(self.path)
+            digest.update(dataset.get("PixelData", b""))
+            for roi in dataset.get("ROIContourSequence", []):
+                for contour in roi.get("ContourSequence") or []:
+                    digest.update(numbers(contour, "ContourData").tobytes())
+        return digest.digest()
+
 
 def read_export(root: Path, files: Sequence[Path], observers: Sequence[str] | None, progress: Progress) -> Listing:
     """Return the cases among the `files` below `root`. `observers` are those that ROIs are named after, if known."""
-    listing, headers, drawings, damaged = Listing(layout=DICOM), [], dict[str, Drawing](), []
-    for number, path in enumerate(files):
-        progress(0, f"Sorting the DICOM files ({number + 1} of {len(files)})")
-        header = None
-        try:
-            if is_dicom(path):
-                headers.append(header := read_header(path))
-                if header.kind in (RTSTRUCT, SEG) and (drawing := _drawing(header)):
-                    drawings.setdefault(f"{header.instance} {path.stat().st_size}", drawing)
-        except ShapeOddsError as error:
-            if header:
-                listing.failures[path.relative_to(root).as_posix()] = str(error)
-            else:
-                damaged.append(path.relative_to(root).as_posix())
+    listing = Listing(layout=DICOM)
+    headers, drawings, damaged = _sorted_files(root, files, listing, progress)
     if not drawings and not listing.failures:
         raise ShapeOddsError(f"{root} holds no DICOM structure set (RTSTRUCT) or segmentation (SEG).")
 
@@ -84,7 +87,7 @@ def read_export(root: Path, files: Sequence[Path], observers: Sequence[str] | No
     for key, series in (all_series := group(headers)).items():
         in_frame.setdefault(series.headers[0].frame, {})[key] = series
     by_scan: dict[object, tuple[Series | None, list[Drawing]]] = {}
-    for each in drawings.values():
+    for each in drawings:
         scan = choose(in_frame.get(each.frame, {}), each.series)
         by_scan.setdefault(scan or (each.header.patient, each.frame, *each.series[:1]), (scan, []))[1].append(each)
     names = _case_names(root, [own for _, own in by_scan.values()])
@@ -124,28 +127,51 @@ def read_export(root: Path, files: Sequence[Path], observers: Sequence[str] | No
     if not listing.cases and not listing.failures:
         raise ShapeOddsError(
             f"No series in {root} has more than one observer: each has one file, with structures such as "
-            f"{quoted(next(iter(drawings.values())).structures)}. If the ROIs are named after observers, as in GTV_1 "
+            f"{quoted(drawings[0].structures)}. If the ROIs are named after observers, as in GTV_1 "
             "and GTV_2, give those observers."
         )
     listing.tables.append(SCHEMA.table("found", rows))
-    patients = len({each.header.patient for each in drawings.values()})
+    patients = len({each.header.patient for each in drawings})
     listing.notes += _notes(rows, listing, patients, len(all_series), source, damaged)
     return listing
+
+
+def _sorted_files(
+    root: Path, files: Sequence[Path], listing: Listing, progress: Progress
+) -> tuple[list[Header], list[Drawing], list[str]]:
+    """Return all headers, the drawings without their copies, and damaged files. A damaged drawing is a failure."""
+    headers, damaged, by_uid = [], [], dict[str, list[Drawing]]()
+    for number, path in enumerate(files):
+        progress(0, f"Sorting the DICOM files ({number + 1} of {len(files)})")
+        header = None
+        try:
+            if is_dicom(path):
+                headers.append(header := read_header(path))
+                if header.kind in (RTSTRUCT, SEG) and (drawing := _drawing(header)):
+                    # Some editors keep the UID of the file that they changed, so only the outlines tell a copy.
+                    namesakes = by_uid.setdefault(header.instance, [])
+                    if not any(each.checksum == drawing.checksum for each in namesakes):
+                        namesakes.append(drawing)
+        except ShapeOddsError as error:
+            if header:
+                listing.failures[path.relative_to(root).as_posix()] = str(error)
+            else:
+                damaged.append(path.relative_to(root).as_posix())
+    return headers, [each for namesakes in by_uid.values() for each in namesakes], damaged
 
 
 def _drawing(header: Header) -> Drawing | None:
     """Return what a file says of itself, or None for a consensus that was sent back to the archive."""
     with parsing(header.path):
-        dataset = read(header.path)
+        dataset = read(header.path, PIXEL_DATA)
         if dataset.get("Manufacturer") == MANUFACTURER:
             return None
         if header.kind == RTSTRUCT:
-            place, names = (
-                rtstruct.referenced(dataset),
-                [each.get("ROIName") for each in dataset.StructureSetROISequence],
-            )
+            place = rtstruct.referenced(dataset)
+            names = [each.get("ROIName") for each in dataset.StructureSetROISequence]
         else:
-            place, names = seg.referenced(dataset), [each.get("SegmentLabel") for each in dataset.SegmentSequence]
+            place = seg.referenced(dataset)
+            names = [each.get("SegmentLabel") for each in dataset.SegmentSequence]
         holders = [dataset, *dataset.get("RTROIObservationsSequence", [])]
         attributes = {
             keyword: " ".join(
@@ -187,16 +213,16 @@ def _entries(
         several = len({name_key(raters[each]) for each in own}) < len(own)
         return [Entry(each.path, raters[each], ", ".join(each.structures) * several) for each in own]
     if observers:
-        pattern = "|".join(map(re.escape, observers))
-        mark = re.compile(rf"(?i).+{GAP}({pattern})|({pattern}){GAP}.+")
-        chosen = [each for each in own if any(mark.fullmatch(name.strip()) for name in each.structures)]
+        chosen = [each for each in own if any(drawn_by(name, observers) for name in each.structures)]
         if len(chosen) > 1:
             files = quoted(each.path.name for each in chosen)
             raise ShapeOddsError(f"Several files hold the observers' ROIs: {files}. Ignore all but one.")
         return [Entry(each.path, observers=tuple(observers)) for each in chosen]
     progress(0, f"Finding the observers in {own[0].path.name}")
     found = find_observers(read_segmentation(own[0].path, reference=read_grid(reference) if reference else None))
-    return [Entry(own[0].path, observers=tuple(found))] if found else []
+    # Where other scans have a file for each observer, a lone file is one observer's unless its ROIs name the others.
+    known = not raters or {*map(name_key, found)} & {*map(name_key, raters.values())}
+    return [Entry(own[0].path, observers=tuple(found))] if found and known else []
 
 
 def _case_names(root: Path, cases: list[list[Drawing]]) -> list[str]:

@@ -11,9 +11,11 @@ from ...inputs import Segment, Segmentation, dice, name_key, quoted
 GAP = r"[\s_.-]+"
 QUALIFIERS = re.compile(
     r"\d.*|z.?|l|r|lt|rt|left|right|both|total|all|sum|p|n|m|primary|nodes?|high|mid|int|low|boost|opt\w*|eval|prv\d*|"
-    r"wall|ring|crop\w*|full|empty|inner|outer|sup|inf|ant|post|upper|lower|old|new|copy|ct|mri?|pet|i?[gcip]tv\w*"
+    r"wall|ring|crop\w*|full|empty|inner|outer|sup|inf|ant|post|upper|lower|old|new|copy|ct|mri?|pet|i?[gcip]tv\w*|"
+    r"cord|canal|bag|spc|space|small|large|loops?|head|neck|prox|dist|consensus|staple|majority|union|intersection"
 )
-"""Words by which names tell a side, a dose, a margin or a part from another. Numbers mostly are doses or lesions."""
+"""Words by which names tell a side, a dose, a margin, a part or a fusion from another. Numbers mostly are doses or
+lesions."""
 MIN_DICE = 0.2
 """That two observers of one structure reach, and different structures with a word in common do not."""
 
@@ -36,17 +38,23 @@ def _structure(found: re.Match[str]) -> str:
     return name_key(found["structure"])
 
 
+def drawn_by(name: str, observers: Sequence[str]) -> tuple[str, str] | None:
+    """Return the observer with whose name a segment's ends or starts, and the rest of it, which names the structure."""
+    # The longest first, so that "van_dam" is not taken for "dam".
+    for observer in sorted(observers, key=len, reverse=True):
+        word = re.escape(observer)
+        if found := re.fullmatch(rf"(?i)(.+?){GAP}{word}|{word}{GAP}(.+)", name.strip()):
+            return observer, found[1] or found[2]
+    return None
+
+
 def split(segmentation: Segmentation, observers: Sequence[str]) -> list[Segmentation]:
     """Return a segmentation for each observer: the segments whose names end or start with that observer's."""
     own: dict[str, list[Segment]] = {observer: [] for observer in observers}
     others = []
     for segment in segmentation.segments:
-        # The longest first, so that "van_dam" is not taken for "dam".
-        for observer in sorted(observers, key=len, reverse=True):
-            word = re.escape(observer)
-            if found := re.fullmatch(rf"(?i)(.+?){GAP}{word}|{word}{GAP}(.+)", segment.name.strip()):
-                own[observer].append(replace(segment, name=found[1] or found[2], label=None))
-                break
+        if found := drawn_by(segment.name, observers):
+            own[found[0]].append(replace(segment, name=found[1], label=None))
         else:
             others.append(segment.name)
     if len(raters := [observer for observer in observers if own[observer]]) < 2:

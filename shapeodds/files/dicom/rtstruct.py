@@ -14,20 +14,10 @@ from ...errors import ShapeOddsError
 from ...inputs import Box, Grid, Mask, Segment, Segmentation, check_size, name_key, quoted, resample_mask
 from ...progress import Progress, part
 from . import contours
-from .dataset import (
-    RTSTRUCT_CLASS,
-    Damaged,
-    code_sequences,
-    item,
-    new_file,
-    numbers,
-    parsing,
-    read,
-    save,
-    terminology,
-    text,
-)
+from .codes import code_sequences, terminology
+from .dataset import RTSTRUCT_CLASS, Damaged, numbers, parsing, read
 from .series import Series, find_series, indices_of, positions_of
+from .writing import item, new_file, reference_to, save, text
 
 CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 PLANE_TOLERANCE = 0.25
@@ -39,7 +29,7 @@ STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 """The retired class by which planning systems still refer to a study."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Roi:
     segment: Segment
     """Its name, colour and codes."""
@@ -78,7 +68,7 @@ def read_rtstruct(path: Path, name: str, reference: Grid | None, progress: Progr
         for skipped, why in [(foreign, "drawn in another frame of reference"), (markers, "points or open lines")]
         if skipped
     ]
-    rois = [roi for roi in rois if not any(roi is each for each in foreign + markers)]
+    rois = [roi for roi in rois if roi not in foreign + markers]
     scan = _scan(path, rois, reference, series, frame)
 
     segments = []
@@ -195,20 +185,8 @@ def write_rtstruct(segmentation: Segmentation, path: Path, series: Series, rater
     """Write segments as contours on the slices of `series`. ROIs of the same name in `raters` give their types."""
     first, grid = series.headers[0], series.grid
     dataset = new_file(raters[0] if raters else first.path, RTSTRUCT_CLASS, first.frame, segmentation.name)
-
-    def images(slices: Sequence[int]) -> list[Dataset]:
-        return [
-            item(ReferencedSOPClassUID=header.sop_class, ReferencedSOPInstanceUID=header.instance)
-            if len(header.planes) == 1
-            else item(
-                ReferencedSOPClassUID=header.sop_class,
-                ReferencedSOPInstanceUID=header.instance,
-                ReferencedFrameNumber=frame + 1,
-            )
-            for header, frame in (series.slices[k] for k in slices)
-        ]
-
-    own = item(SeriesInstanceUID=first.series, ContourImageSequence=images(range(grid.shape[0])))
+    images = [*map(reference_to, series.images)]
+    own = item(SeriesInstanceUID=first.series, ContourImageSequence=images)
     study = item(
         ReferencedSOPClassUID=STUDY_CLASS,
         ReferencedSOPInstanceUID=dataset.StudyInstanceUID,
@@ -221,7 +199,7 @@ def write_rtstruct(segmentation: Segmentation, path: Path, series: Series, rater
             for points in contours.trace(plane):
                 drawn.append(_contour(positions_of(np.insert(points + mask.box.start[1:], 0, k, axis=1), grid)))
                 if 0 <= k < grid.shape[0]:
-                    drawn[-1].ContourImageSequence = images([k])
+                    drawn[-1].ContourImageSequence = [images[k]]
         rois.append(
             item(
                 ROINumber=number,

@@ -13,30 +13,21 @@ from ...errors import ShapeOddsError
 from ...inputs import Box, Grid, Mask, Segment, Segmentation, check_size, resample_mask, union
 from ...progress import Progress, part
 from ..formats import LPS_TO_RAS
+from .codes import code, code_sequences, from_lab, terminology, to_lab
 from .dataset import (
-    MANUFACTURER,
     PIXEL_DATA,
     SEG_CLASS,
     Damaged,
-    code,
-    code_sequences,
-    decimals,
     frames_of,
-    from_lab,
     functional_group,
-    item,
-    new_file,
-    new_uid,
     parsing,
     pixels,
     planes_of,
     read,
-    save,
-    terminology,
-    text,
-    to_lab,
+    slice_steps,
 )
-from .series import SLICE_TOLERANCE, Series, depths_of, indices_of, positions_of, stacked
+from .series import SLICE_TOLERANCE, Image, Series, depths_of, indices_of, positions_of, stacked
+from .writing import MANUFACTURER, decimals, item, new_file, new_uid, reference_to, save, text
 
 BACKGROUND = "125040"
 """The code of the segment that a label map has for what is none."""
@@ -44,8 +35,6 @@ TISSUE = "SCT", "85756007", "Tissue"
 """The code of a segment that has no other, as in Slicer."""
 ROOM_SHARE, ROOM_PIXELS = 0.15, 10
 """How far the scan is taken to go on past the outermost frames: more than the margin of a map's working box."""
-Image = tuple[str, str, int | None]
-"""The class and the UID of an image, and the frame's number if it has several."""
 
 
 def referenced(dataset: Dataset) -> tuple[str, list[str]]:
@@ -62,32 +51,28 @@ def read_seg(path: Path, name: str, progress: Progress | None = None) -> Segment
         if kind not in ("BINARY", "FRACTIONAL", "LABELMAP"):
             raise ShapeOddsError(f"{path} is neither a binary, a fractional nor a label-map SEG. Export it as binary.")
         described = {int(each.SegmentNumber): each for each in dataset.SegmentSequence}
-        parts: dict[int, list[Mask]] = {number: [] for number in described}
-        padding = {0, dataset.get("PixelPaddingValue", 0)}
-        half, notes = math.ceil(dataset.MaximumFractionalValue / 2) if kind == "FRACTIONAL" else 1, []
+        kept = {number: each for number, each in described.items() if not _is_background(each, dataset)}
+        parts: dict[int, list[Mask]] = {number: [] for number in kept}
+        allowed = {*described, *([0, dataset.get("PixelPaddingValue", 0)] if kind == "LABELMAP" else [])}
+        half, notes = 1, []
         # Some writers store a binary mask as 0 and 1 of 255.
-        if half > 1 and (top := pixels(dataset, path).max()) <= 1:
-            half = 1
-        elif kind == "FRACTIONAL" and half > 1 and top:
+        if kind == "FRACTIONAL" and dataset.MaximumFractionalValue > 2 and pixels(dataset, path).max() > 1:
+            half = math.ceil(dataset.MaximumFractionalValue / 2)
             notes.append(f"{name} is a fractional SEG. Its voxels of one half or more were taken.")
 
         for number, (frame, k, values) in enumerate(zip(frames, slices, _frames(dataset, path), strict=True)):
             part(progress)(number / len(frames), f"Reading {path.name}")
-            box = Box((k, 0, 0), (k + 1, *values.shape))
             if kind == "LABELMAP":
                 masks = {each: values == each for each in np.flatnonzero(np.bincount(values.ravel())).tolist()}
-                masks = {each: mask for each, mask in masks.items() if each in described or each not in padding}
             else:
                 identity = functional_group(dataset, frame, "SegmentIdentificationSequence")
                 masks = {int(identity.ReferencedSegmentNumber): values >= half}
-            if masks.keys() - described.keys():
+            if masks.keys() - allowed:
                 raise Damaged("it has voxels of a segment that it does not describe")
-            for each, mask in masks.items():
-                if not _is_background(described[each], dataset):
-                    parts[each].append(Mask.of(mask[None], box))
-        kept = [number for number, each in described.items() if not _is_background(each, dataset)]
+            for each in masks.keys() & kept.keys():
+                parts[each].append(Mask.of(masks[each][None], Box((k, 0, 0), (k + 1, *values.shape))))
         check_size([sum(Box.around(each.box for each in own).size for own in parts.values() if own)], str(path))
-        segments = [_segment(described[number], union(parts[number])) for number in kept]
+        segments = [_segment(each, union(parts[number])) for number, each in kept.items()]
     return Segmentation(name, grid, segments, _scan(grid, segments), notes=notes)
 
 
@@ -101,8 +86,7 @@ def geometry(dataset: Dataset, path: Path) -> tuple[Grid, list[int]]:
         raise Damaged("it has another number of frames than it states")
     depths = np.sort(depths_of(planes, str(path)))
     gaps = np.diff(depths)[np.diff(depths) > 1e-3]
-    measures = functional_group(dataset, frames_of(dataset)[0], "PixelMeasuresSequence")
-    stated, thickness = (abs(float(measures.get(each) or 0)) for each in ("SpacingBetweenSlices", "SliceThickness"))
+    stated, thickness = slice_steps(dataset)
     # Without a stated spacing, a gap that recurs is the step. A single one may span frames that were left out.
     least = float(np.median(gaps[gaps < 1.5 * gaps.min()])) if len(gaps) else 0
     for step in filter(None, [stated, *([least, thickness] if np.sum(gaps < 1.5 * least) > 1 else [thickness, least])]):
@@ -168,7 +152,8 @@ def _scan(grid: Grid, segments: list[Segment]) -> Box:
 def write_seg(segmentation: Segmentation, path: Path, series: Series | None, raters: Sequence[Path] = ()) -> None:
     """Write a binary SEG on the slices of the first of `raters`, which are SEGs, or else of `series`."""
     grid, series_uid, images = _sources(series, raters)
-    dataset = new_file(raters[0] if raters else series.headers[0].path, SEG_CLASS, grid.frame, segmentation.name)  # type: ignore[union-attr]
+    like = series.headers[0].path if series and not raters else raters[0]
+    dataset = new_file(like, SEG_CLASS, grid.frame, segmentation.name)
     masks = [resample_mask(each.mask, segmentation.grid, grid) for each in segmentation.segments]
     filled = [
         (number, k)
@@ -178,18 +163,22 @@ def write_seg(segmentation: Segmentation, path: Path, series: Series | None, rat
     ] or [(1, 0)]  # A SEG needs a frame.
     drawn = Box.around([grid.box, *(mask.box for mask in masks)])
     ranks = {k: rank for rank, k in enumerate(sorted({k for _, k in filled}), 1)}
+    # Frames share these items, which take long to make.
+    segments = [[item(ReferencedSegmentNumber=number)] for number in range(1, len(masks) + 1)]
+    places = {
+        k: [item(ImagePositionPatient=decimals(positions_of(np.array([k, *drawn.start[1:]]), grid)))] for k in ranks
+    }
+    derivations = {k: [_derivation(images[k])] for k in ranks if k in images}
     frames, packed, left_over = [], bytearray(), np.zeros(0, bool)
     for number, k in filled:
-        frame = item(
-            FrameContentSequence=[item(DimensionIndexValues=[number, ranks[k]])],
-            PlanePositionSequence=[
-                item(ImagePositionPatient=decimals(positions_of(np.array([k, *drawn.start[1:]]), grid)))
-            ],
-            SegmentIdentificationSequence=[item(ReferencedSegmentNumber=number)],
+        frames.append(
+            item(
+                FrameContentSequence=[item(DimensionIndexValues=[number, ranks[k]])],
+                PlanePositionSequence=places[k],
+                SegmentIdentificationSequence=segments[number - 1],
+                **({"DerivationImageSequence": derivations.get(k, [])} if images else {}),
+            )
         )
-        if images:
-            frame.DerivationImageSequence = [_derivation(images[k])] if k in images else []
-        frames.append(frame)
         bits = np.append(left_over, masks[number - 1].on(Box((k, *drawn.start[1:]), (k + 1, *drawn.stop[1:]))))
         whole = len(bits) - len(bits) % 8
         packed += np.packbits(bits[:whole], bitorder="little").tobytes()
@@ -230,8 +219,8 @@ def write_seg(segmentation: Segmentation, path: Path, series: Series | None, rat
             LossyImageCompression="00",
         )
     )
-    if used := dict.fromkeys(images[k][:2] for k in ranks if k in images):
-        instances = [item(ReferencedSOPClassUID=kind, ReferencedSOPInstanceUID=instance) for kind, instance in used]
+    if used := dict.fromkeys(images[k]._replace(frame=None) for k in derivations):
+        instances = [*map(reference_to, used)]
         dataset.ReferencedSeriesSequence = [item(SeriesInstanceUID=series_uid, ReferencedInstanceSequence=instances)]
         dataset.SourceImageSequence = instances
     dataset.add_new(PIXEL_DATA, "OB", bytes(packed) + bytes(len(packed) % 2))
@@ -240,42 +229,37 @@ def write_seg(segmentation: Segmentation, path: Path, series: Series | None, rat
 
 def _sources(series: Series | None, raters: Sequence[Path]) -> tuple[Grid, str, dict[int, Image]]:
     """Return the grid to write on, the series that it derives from, and that series' image at each slice."""
-    grid, key, found = None, "", list[tuple[tuple[float, ...], Image]]()
-    for path in raters:
+    grids, key, found = [], "", dict[tuple[float, ...], Image]()
+    for path in raters[:1] if series else raters:
         with parsing(path):
             dataset = read(path, PIXEL_DATA)
-            grid, key = grid or geometry(dataset, path)[0], key or next(iter(referenced(dataset)[1]), "")
-            for frame, plane in zip(frames_of(dataset), planes_of(dataset), strict=True):
-                sources = functional_group(dataset, frame, "DerivationImageSequence").get("SourceImageSequence") or []
-                found += [
-                    (
-                        plane.position,
-                        (each.ReferencedSOPClassUID, each.ReferencedSOPInstanceUID, each.get("ReferencedFrameNumber")),
-                    )
-                    for each in sources
-                    if len(sources) == 1 and key in referenced(dataset)[1]
-                ]
+            grids.append(geometry(dataset, path)[0])
+            key = key or next(iter(referenced(dataset)[1]), "")
+            if not series and key in referenced(dataset)[1]:
+                found |= _source_images(dataset)
     if series:
-        grid, key = grid or series.grid, series.headers[0].series
-        found = [
-            (
-                header.planes[frame].position,
-                (header.sop_class, header.instance, frame + 1 if header.planes[1:] else None),
-            )
-            for header, frame in series.slices
-        ]
-    assert grid
-    depths = [(indices_of(np.array(position), grid)[0], image) for position, image in found]
+        key = series.headers[0].series
+        found = {plane.position: image for plane, image in zip(series.planes, series.images, strict=True)}
+    grid = series.grid if series and not grids else grids[0]
+    depths = zip(indices_of(np.reshape([*found], (-1, 3)), grid)[:, 0].tolist(), found.values(), strict=True)
     return grid, key, {round(k): image for k, image in depths if abs(k - round(k)) < SLICE_TOLERANCE}
 
 
+def _source_images(dataset: Dataset) -> dict[tuple[float, ...], Image]:
+    """Return by position the images that a SEG's frames were drawn on."""
+    found = {}
+    for frame, plane in zip(frames_of(dataset), planes_of(dataset), strict=True):
+        if plane.position not in found:
+            sources = functional_group(dataset, frame, "DerivationImageSequence").get("SourceImageSequence") or []
+            for each in sources if len(sources) == 1 else ():
+                number = each.get("ReferencedFrameNumber")
+                found[plane.position] = Image(each.ReferencedSOPClassUID, each.ReferencedSOPInstanceUID, number)
+    return found
+
+
 def _derivation(image: Image) -> Dataset:
-    source = item(
-        ReferencedSOPClassUID=image[0],
-        ReferencedSOPInstanceUID=image[1],
-        PurposeOfReferenceCodeSequence=code("DCM", "121322", "Source image for image processing operation"),
-        **({"ReferencedFrameNumber": image[2]} if image[2] else {}),
-    )
+    purpose = code("DCM", "121322", "Source image for image processing operation")
+    source = reference_to(image, PurposeOfReferenceCodeSequence=purpose)
     return item(SourceImageSequence=[source], DerivationCodeSequence=code("DCM", "113076", "Segmentation"))
 
 

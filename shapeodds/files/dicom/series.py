@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 
 from ...errors import ShapeOddsError
 from ...inputs import Grid, checked_grid
@@ -27,6 +29,15 @@ MAX_LEVELS, MAX_FOLDERS = 2, 1000
 """The search for a structure set's series goes this many folders up from its own, and through this many in all."""
 
 _searching = threading.Lock()
+
+
+class Image(NamedTuple):
+    """How other files refer to a slice."""
+
+    sop_class: str
+    instance: str
+    frame: int | None
+    """Its number from 1, in a file of several."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +58,19 @@ class Series:
         return sorted(frames, key=lambda each: normal @ each[0].planes[each[1]].position)
 
     @cached_property
+    def planes(self) -> list[Plane]:
+        return [header.planes[frame] for header, frame in self.slices]
+
+    @cached_property
+    def images(self) -> list[Image]:
+        return [Image(each.sop_class, each.instance, n + 1 if each.planes[1:] else None) for each, n in self.slices]
+
+    @cached_property
     def grid(self) -> Grid:
         first, name = self.slices[0][0], f"The series in {self.folder}"
-        planes = [header.planes[frame] for header, frame in self.slices]
         if len({each.shape for each in self.headers}) > 1:
             raise ShapeOddsError(f"{name} has slices of different sizes. Export it as one volume.")
-        gaps = np.diff(depths_of(planes, name))
+        gaps = np.diff(depths_of(self.planes, name))
         if len(gaps) and gaps.min() < 1e-3:
             raise ShapeOddsError(f"{name} has several images at one position, such as phases or echoes. Keep one.")
         step = gaps.mean() if len(gaps) else first.thickness
@@ -63,7 +81,7 @@ class Series:
                 "slice after it). If slices are missing, export it again. If not, keep only an evenly spaced run of "
                 "slices that holds the structures."
             )
-        return stacked(planes, step, first.shape, first.frame, name)[0]
+        return stacked(self.planes, step, first.shape, first.frame, name)[0]
 
     def read(self) -> NDArray[np.float32]:
         """Return the voxels in the modality's units, such as Hounsfield's."""
@@ -74,22 +92,19 @@ class Series:
                 dataset = read(path)
                 if dataset.get("SamplesPerPixel", 1) != 1:
                     raise ShapeOddsError(f"{path} is a colour image. Give a series of grey slices.")
-                stored = (
-                    _decompressed(path) if dataset.file_meta.TransferSyntaxUID.is_compressed else pixels(dataset, path)
-                )
-                for number, (frame, plane) in enumerate(zip(frames_of(dataset), stored, strict=True)):
-                    scale = functional_group(dataset, frame, "PixelValueTransformationSequence")
-                    slope, intercept = float(scale.get("RescaleSlope") or 1), float(scale.get("RescaleIntercept") or 0)
-                    compressed = dataset.file_meta.TransferSyntaxUID.is_compressed
-                    values[rows[path, number]] = plane if compressed else plane * slope + intercept
+                values[[rows[path, number] for number in range(len(frames_of(dataset)))]] = _rescaled(dataset, path)
         return values
 
 
-def _decompressed(path: Path) -> NDArray:
-    """Return a compressed image, rescaled. ITK has the decoders that pydicom would need installed."""
-    import SimpleITK as sitk
+def _rescaled(dataset: Dataset, path: Path) -> NDArray:
+    if dataset.file_meta.TransferSyntaxUID.is_compressed:
+        import SimpleITK as sitk  # It has the decoders that pydicom would need installed.
 
-    return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
+        return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
+    scales = [functional_group(dataset, each, "PixelValueTransformationSequence") for each in frames_of(dataset)]
+    slopes = np.array([float(each.get("RescaleSlope") or 1) for each in scales])
+    intercepts = np.array([float(each.get("RescaleIntercept") or 0) for each in scales])
+    return pixels(dataset, path) * slopes[:, None, None] + intercepts[:, None, None]
 
 
 def axes_of(plane: Plane) -> NDArray[np.float64]:
@@ -151,8 +166,7 @@ def read_series(path: Path) -> Series:
             what = header.kind or f"DICOM ({header.modality or 'of no modality'})"
             raise ShapeOddsError(f"{path} is {what}, not a slice of a scan. Give the folder of the image series.")
         return group([header, *_headers(_listed(path.parent)[0], strict=False)])[header.series]
-    files = (file for _, files in walk([path]) for file in files)
-    found = list(group(_headers(files)).values())
+    found = list(group(_headers(file for files in _walk([path]) for file in files)).values())
     if len(found) == 1:
         return found[0]
     if not found:
@@ -166,10 +180,10 @@ def read_series(path: Path) -> Series:
 def find_series(near: Path, series: Sequence[str], frame: str) -> Series | None:
     """Return the series that a file refers to, from the folders around it. One that names none takes its frame's."""
     with _searching:
-        for _, files in islice(walk(list(near.absolute().parents)[: MAX_LEVELS + 1], MAX_LEVELS + 1), MAX_FOLDERS):
+        for files in islice(_walk(list(near.absolute().parents)[: MAX_LEVELS + 1], MAX_LEVELS + 1), MAX_FOLDERS):
             # Elsewhere than beside the file, a few files tell whether a folder is worth reading.
-            sample = files if files and near.absolute() in files else files[:: max(1, len(files) // 3)]
-            if any(each.frame == frame for each in _headers(sample, strict=False)) or near.absolute() in files:
+            sample = _headers(files[:: max(1, len(files) // 3)], strict=False)
+            if near.absolute() in files or any(each.frame == frame for each in sample):
                 found = group(each for each in _headers(files, strict=False) if each.frame == frame)
                 if chosen := choose(found, series):
                     return chosen
@@ -182,8 +196,8 @@ def choose(in_frame: dict[str, Series], wanted: Sequence[str]) -> Series | None:
     return next((in_frame[key] for key in wanted if key in in_frame), None)
 
 
-def walk(roots: Sequence[Path], depth: int = 32) -> Iterator[tuple[Path, list[Path]]]:
-    """Yield each folder in or below `roots` once, the nearest first, with its files. Hidden ones are left out."""
+def _walk(roots: Sequence[Path], depth: int = 32) -> Iterator[list[Path]]:
+    """Yield the files of each folder in or below `roots` once, the nearest first. Hidden ones are left out."""
     seen = set()
     for root in roots:
         queue = deque([(root, 0)])
@@ -192,7 +206,7 @@ def walk(roots: Sequence[Path], depth: int = 32) -> Iterator[tuple[Path, list[Pa
             files, subfolders = _listed(folder)
             if (real := os.path.realpath(folder)) not in seen:
                 seen.add(real)
-                yield folder, files
+                yield files
             elif folder.is_symlink():
                 continue
             queue += [(each, level + 1) for each in subfolders if level < depth]
