@@ -241,10 +241,19 @@ def sample(values: NDArray, matrix: NDArray, shape: tuple[int, ...], order: int,
     def transform(array: NDArray, shift: float, **options: object) -> NDArray:
         return scipy.ndimage.affine_transform(array, matrix[:3, :3], matrix[:3, 3] + shift, shape, **options)
 
-    if order == 0:
+    if order:
+        sampled = transform(values, 0, order=order, mode="nearest")
+        sampled[sample(np.ones(values.shape, np.uint8), matrix, shape, 0, 0) == 0] = outside
+        return sampled
+    axes = np.abs(matrix[:3, :3]).argmax(axis=0)
+    drift = np.abs(matrix[:3, :3]) @ shape - np.bincount(axes, np.abs(matrix[axes, range(3)]) * shape, 3)
+    if len(set(axes)) < 3 or drift.max() > TIE_BREAK / 10:
         return transform(values, TIE_BREAK, order=0, mode="grid-constant", cval=outside)
-    sampled = transform(values, 0, order=order, mode="nearest")
-    sampled[transform(np.ones(values.shape, np.uint8), TIE_BREAK, order=0, mode="grid-constant") == 0] = outside
+    # Where the grids' axes are parallel, as they mostly are, picking along each in turn is many times as fast.
+    sampled = np.pad(values.transpose(axes), 1, constant_values=outside)
+    for axis in (2, 1, 0):
+        nearest = np.floor(matrix[axes[axis], axis] * np.arange(shape[axis]) + matrix[axes[axis], 3] + 0.5 + TIE_BREAK)
+        sampled = sampled.take(nearest.astype(np.intp) + 1, axis, mode="clip")
     return sampled
 
 

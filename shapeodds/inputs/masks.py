@@ -10,11 +10,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from ..colors import Color
-from .geometry import Box, Grid, apply_affine, check_size, covering_box, index_map, reframe, same_lattice, sample
+from .geometry import (
+    TIE_BREAK,
+    Box,
+    Grid,
+    apply_affine,
+    check_size,
+    covering_box,
+    index_map,
+    reframe,
+    same_lattice,
+    sample,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +110,16 @@ def resample_mask(mask: Mask, source: Grid, target: Grid) -> Mask:
         return Mask(np.ascontiguousarray(flipped.transpose(np.abs(steps).argmax(axis=1))), box)
     check_size(box.shape, "The resampled mask")
     voxels = sample(mask.voxels.view(np.uint8), np.linalg.inv(forward), box.shape, 0, 0).view(bool)
-    near = scipy.ndimage.maximum_filter(voxels, 3, mode="constant")
-    for index, layer in enumerate(mask.voxels):
-        centres = np.insert(np.argwhere(layer), 0, index, axis=1)
-        landed = np.clip(np.rint(apply_affine(forward, centres)).astype(int), 0, np.subtract(box.shape, 1))
-        voxels[*landed[~near[*landed.T]].T] = True
+    # The voxels that have no foreground among their 26 neighbours.
+    far = np.pad(~voxels, 1, constant_values=True)
+    for axis in range(3):
+        along = np.moveaxis(far, axis, 0)
+        far = np.moveaxis(along[:-2] & along[1:-1] & along[2:], 0, axis)
+    lost = Mask.of(mask.voxels & sample(far.view(np.uint8), forward, mask.box.shape, 0, 0).view(bool))
+    for index, layer in enumerate(lost.voxels):
+        centres = np.insert(np.argwhere(layer), 0, index, axis=1) + lost.box.start
+        landed = np.floor(apply_affine(forward, centres) + 0.5 + TIE_BREAK).astype(int)
+        voxels[*landed.clip(0, np.subtract(box.shape, 1)).T] = True
     return Mask.of(voxels, box)
 
 

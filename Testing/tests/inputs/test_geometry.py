@@ -5,10 +5,12 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapeodds import ShapeOddsError
 from shapeodds.inputs import Box, Grid, Mask, assemble, geometry_string, resample, resample_mask, scan_box
+from shapeodds.inputs.geometry import TIE_BREAK, sample
 from Testing.tests.inputs.helpers import (
     SHAPE,
     angles,
@@ -174,3 +176,14 @@ def test_arrays_and_reference_geometry_survive_any_layout(layout, spacing, degre
     stored, stored_grid = restored(values, where, layout)
     np.testing.assert_array_equal(resample(stored, stored_grid, where), values)
     assert scan_box(where, geometry_string(stored_grid)) == where.box
+
+
+@quick
+@given(st.permutations(range(3)), st.tuples(*[st.sampled_from([-2, -0.5, 0.3, 1, 1.7, 2])] * 3), st.integers(-4, 8))
+def test_nearest_neighbours_on_parallel_axes_are_scipys(order, steps, shift):
+    values, matrix = np.arange(1, 121).reshape(4, 5, 6), np.diag([*steps, 1.0])[:, [*order, 3]]
+    matrix[:3, 3] = shift / 2
+    expected = ndimage.affine_transform(
+        values, matrix[:3, :3], matrix[:3, 3] + TIE_BREAK, (7, 8, 9), order=0, mode="grid-constant", cval=-1
+    )
+    assert np.array_equal(sample(values, matrix, (7, 8, 9), 0, -1), expected)

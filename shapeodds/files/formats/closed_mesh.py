@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ...errors import ShapeOddsError
 from ...inputs import KJI, Box, Grid, Mask, Segment, Segmentation, check_size
@@ -59,9 +59,7 @@ def read(path: Path, kind: str) -> Mesh:
     if not np.isfinite(points).all() or triangles.min() < 0 or triangles.max() >= len(points):
         raise ValueError("its faces have corners that it lacks")
 
-    # Files repeat a point for each face or normal that it has.
-    points, merged = np.unique(points.astype(float) + 0.0, axis=0, return_inverse=True)
-    triangles = merged.ravel()[triangles]
+    points, triangles = _merged(points, triangles)
     triangles = triangles[(triangles != np.roll(triangles, 1, axis=1)).all(axis=1)]
     start, end = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
     _, edges, uses = np.unique(
@@ -72,10 +70,23 @@ def read(path: Path, kind: str) -> Mesh:
             f"{path} is not a closed surface, so it has no inside: {np.count_nonzero(uses % 2)} edges border on a "
             "hole. Is it truncated? If not, fill its holes (in Slicer: Surface Toolbox)."
         )
-    used, triangles = np.unique(triangles, return_inverse=True)
-    ras = b"SPACE=RAS" in data[:1024] or re.search(rb"\nSPACE 1 1 string\r?\n.?RAS", data[:1024], re.DOTALL)
-    points = points[used] * (1 if ras else np.diag(LPS_TO_RAS)[:3])
-    return Mesh(path, points, triangles.reshape(-1, 3), not np.bincount(edges, np.sign(end - start)).any())
+    used = np.bincount(triangles.ravel(), minlength=len(points)) > 0
+    points = points[used] * (1.0 if is_ras(data) else np.diag(LPS_TO_RAS)[:3])
+    oriented = not np.bincount(edges, np.sign(end - start)).any()
+    return Mesh(path, points.astype(float), (np.cumsum(used) - 1)[triangles], oriented)
+
+
+def is_ras(data: bytes) -> bool:
+    return bool(re.search(rb"(?s)SPACE(=| 1 1 string\r?\n.?)RAS", data[:1024]))
+
+
+def _merged(points: NDArray, triangles: NDArray) -> tuple[NDArray, NDArray]:
+    """Return a mesh that has each point once. Files repeat a point for each face or normal that it has."""
+    order = np.lexsort(points.T)
+    points, numbers = points[order], np.empty_like(order)
+    first = np.append(True, (points[1:] != points[:-1]).any(axis=1))
+    numbers[order] = np.cumsum(first) - 1
+    return points[first], numbers[triangles]
 
 
 def _stl(data: bytes) -> tuple[NDArray, NDArray]:
@@ -90,16 +101,21 @@ def _stl(data: bytes) -> tuple[NDArray, NDArray]:
 
 
 def _obj(data: bytes) -> tuple[NDArray, NDArray]:
-    points: list[list[bytes]] = []
-    faces = []
-    for line in re.sub(rb"\\\r?\n", b" ", data).splitlines():
-        key, *words = line.partition(b"#")[0].split() or [b""]
-        if key == b"v":
-            points.append(words[:3])
-        elif key == b"f":
-            numbers = (int(word.partition(b"/")[0]) for word in words)
-            faces.append([number - 1 if number > 0 else len(points) + number for number in numbers])
-    return np.array(points, float).reshape(len(points), 3), _triangles(faces)
+    points, corners, sizes, known = list[bytes](), list[bytes](), [], []
+    count = 0
+    # Drop line continuations, comments, and the textures and normals of corners.
+    for words in map(bytes.split, re.sub(rb"\\\r?\n|#[^\r\n]*|/\S*", b" ", data).splitlines()):
+        if words and words[0] == b"v":
+            points += words[1:4]
+            count += 1
+        elif words and words[0] == b"f":
+            corners += words[1:]
+            sizes.append(len(words) - 1)
+            known.append(count)
+    numbers = np.array(corners, np.int64)
+    # A negative number counts back from the last point so far.
+    numbers += np.where(numbers > 0, -1, np.repeat(np.array(known, np.int64), sizes))
+    return np.array(points, float).reshape(count, 3), _triangles(numbers, sizes)
 
 
 class _Numbers:
@@ -149,7 +165,8 @@ def _ply(data: bytes) -> tuple[NDArray, NDArray]:
         if {"vertex", "face"} <= found.keys():
             break
     faces = found["face"].get("vertex_indices", found["face"].get("vertex_index", []))
-    return np.column_stack([found["vertex"][axis] for axis in "xyz"]), _triangles(faces)
+    corners = faces.ravel() if isinstance(faces, np.ndarray) else np.concatenate([[], *faces])
+    return np.column_stack([found["vertex"][axis] for axis in "xyz"]), _triangles(corners, [*map(len, faces)])
 
 
 def _ply_columns(numbers: _Numbers, properties: list[list[str]], count: int) -> list:
@@ -200,35 +217,39 @@ def _vtk(data: bytes) -> tuple[NDArray, NDArray]:
         at += numbers.at if binary else 0
         return values
 
-    def cells(keyword: bytes) -> list[NDArray]:
+    def cells(keyword: bytes) -> tuple[NDArray, NDArray]:
+        """Return the corners of all cells in a row, and how many each has."""
         if not (sizes := find(keyword + rb" +(\d+) +(\d+)")):
-            return []
+            return np.zeros(0), np.zeros(0)
         if data.startswith(b"OFFSETS", at):  # Since version 5.1 of the format.
-            offsets = take((find(rb"OFFSETS (\w+)") or (b"",))[0], int(sizes[0])).astype(np.int64)
-            corners = take((find(rb"CONNECTIVITY (\w+)") or (b"",))[0], int(sizes[1]))
-            return np.split(corners, offsets[1:-1])
-        values, found, start = take(b"int", int(sizes[1])).astype(np.int64), [], 0
+            offsets = take((find(rb"OFFSETS (\w+)") or (b"",))[0], int(sizes[0]))
+            return take((find(rb"CONNECTIVITY (\w+)") or (b"",))[0], int(sizes[1])), np.diff(offsets)
+        values, starts = take(b"int", int(sizes[1])).astype(np.int64), [0]
+        steps = (1 + values.clip(0)).tolist()
         for _ in range(min(int(sizes[0]), len(values))):
-            found.append(values[start + 1 : (start := start + 1 + max(int(values[start]), 0))])
-        return found
+            starts.append(starts[-1] + steps[starts[-1]])
+        return np.delete(values, starts[:-1]), np.diff(starts) - 1
 
     if not (header := find(rb"POINTS +(\d+) +(\w+)")):
         raise EOFError("it ends before its first point")
     points = take(header[1], 3 * int(header[0])).reshape(-1, 3)
-    polygons = cells(b"POLYGONS")
-    for strip in cells(b"TRIANGLE_STRIPS"):
-        polygons += [strip[index : index + 3][:: -1 if index % 2 else 1] for index in range(len(strip) - 2)]
-    return points, _triangles(polygons)
+    return points, np.vstack([_triangles(*cells(b"POLYGONS")), _triangles(*cells(b"TRIANGLE_STRIPS"), strips=True)])
 
 
-def _triangles(faces: Sequence[Sequence[int] | NDArray] | NDArray) -> NDArray:
-    """Return polygons as fans of triangles. Where a fan reaches outside a concave one, its triangles cancel."""
-    if isinstance(faces, np.ndarray):
-        groups = [faces]
-    else:
-        groups = [np.array([face for face in faces if len(face) == size]) for size in set(map(len, faces))]
-    fans = [group[:, [0, index, index + 1]] for group in groups for index in range(1, group.shape[1] - 1)]
-    return np.concatenate([np.zeros((0, 3)), *fans]).astype(np.int64)
+def _triangles(corners: NDArray, sizes: ArrayLike, strips: bool = False) -> NDArray:
+    """Return the triangles of polygons or of strips, which take `sizes` of the `corners` in turn.
+
+    A polygon becomes a fan. Where that reaches outside a concave one, its triangles cancel.
+    """
+    sizes = np.asarray(sizes, np.int64)
+    if sizes.min(initial=0) < 0 or sizes.sum() > len(corners):
+        raise ValueError("its faces have more corners than it lists")
+    counts = np.maximum(sizes - 2, 0)
+    first = np.repeat(np.cumsum(sizes) - sizes, counts)
+    step = np.arange(len(first)) - np.repeat(np.cumsum(counts) - counts, counts)
+    odd = step % 2 * strips
+    places = np.column_stack([step * strips, step + 1 + odd, step + 2 - odd]) + first[:, None]
+    return corners[places].astype(np.int64)
 
 
 def own_lattice(meshes: Sequence[Mesh], voxel_size: Sequence[float] | None) -> Grid:

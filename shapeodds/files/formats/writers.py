@@ -1,6 +1,5 @@
 """Writing the formats that raters' files come in. Given such a file, each writer keeps what its header says."""
 
-import re
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from ...errors import ShapeOddsError
 from ...inputs import KJI, Box, Grid, reframe
 from ...result import Surface
 from . import LPS_TO_RAS, first_bytes, mgh, nifti
+from .closed_mesh import is_ras
 from .compression import Part, write_volumes
 from .picture import INCH, Picture
 
@@ -152,8 +152,7 @@ def _write_tiff(path: Path, pixels: NDArray, palette: NDArray | None, size: Sequ
 
 def write_mesh(path: Path, surface: Surface, like: Path) -> None:
     """Write STL, PLY, OBJ or VTK, in LPS unless `like` says that it is in RAS."""
-    start = first_bytes(like, 1024)[0]
-    space = "RAS" if re.search(rb"(?s)SPACE(=| 1 1 string\r?\n.?)RAS", start) else "LPS"
+    space = "RAS" if is_ras(first_bytes(like, 1024)[0]) else "LPS"
     points, faces = surface.vertices * (1 if space == "RAS" else np.diag(LPS_TO_RAS)[:3]), surface.faces
     title = f"ShapeOdds. SPACE={space}"
     if path.suffix.lower() == ".stl":
@@ -173,9 +172,9 @@ def write_mesh(path: Path, surface: Surface, like: Path) -> None:
         ),
         ".vtk": (
             f"# vtk DataFile Version 3.0\n{title}\nASCII\nDATASET POLYDATA\nPOINTS {len(points)} float",
-            *("", f"POLYGONS {len(faces)} {4 * len(faces)}", "3 ", 0),
+            *("", f"POLYGONS {len(faces)} {4 * len(faces)}\n", "3 ", 0),
         ),
     }[path.suffix.lower()]
-    with path.open("wb") as file:
-        np.savetxt(file, points, f"{point}%.8g %.8g %.8g", header=head, comments="")
-        np.savetxt(file, faces + first, f"{face}%d %d %d", header=between, comments="")
+    with path.open("w", newline="") as file:
+        file.write(f"{head}\n" + f"{point}%.8g %.8g %.8g\n" * len(points) % tuple(points.ravel().tolist()))
+        file.write(between + f"{face}%d %d %d\n" * len(faces) % tuple((faces + first).ravel().tolist()))
