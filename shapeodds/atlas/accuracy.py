@@ -15,7 +15,7 @@ from ..inputs import dice
 from ..progress import Progress
 from ..threads import each
 from .atlases import spread
-from .forecast import LEVEL, Forecast
+from .forecast import LEVEL, Forecast, Model, log_spaced
 from .fusion import outlines
 from .segmenter import Segmenter
 from .store import Arrays
@@ -23,21 +23,23 @@ from .template import Pose
 
 MAX_TARGETS = 60
 """Of a larger pilot, only so many cases are targets. All are atlases."""
-SIZES, DATABASES = 9, 3
-"""How many sizes are measured, and the most databases that a target gets of each."""
+SIZES, DATABASES, POOL = 9, 3, 40
+"""How many sizes are measured, and the most databases that a target gets of each. Only small databases differ much by
+luck, so the several of one size come from a pool of this many atlases, each of which costs a registration."""
 
 
 def measure(segmenter: Segmenter, poses: Mapping[int, Pose], seed: int, progress: Progress) -> Arrays:
     """Segment cases at their `poses` with random databases of the others. Return Dice (structures, targets, sizes)."""
     options, others = segmenter.options, len(segmenter.cases) - 1
     first = options.k if options.fusion == "knn" else 1
-    sizes = np.unique(np.geomspace(first, others, SIZES).round().astype(int))
-    counts = np.minimum(-(-others // sizes), DATABASES)
+    sizes = log_spaced(first, others, SIZES)
+    pool = min(others, POOL)
+    counts = np.minimum(-(-pool // sizes), DATABASES)
 
     def left_out(case: int, step: Progress) -> NDArray:
         order = np.random.default_rng([seed, case]).permutation([other for other in segmenter.cases if other != case])
         # Each size's databases hold the smaller ones, so that their luck is shared along the curve.
-        starts = [np.roll(order, -n * others // DATABASES).tolist() for n in range(DATABASES)]
+        starts = [np.r_[np.roll(order[:pool], -n * pool // DATABASES), order[pool:]].tolist() for n in range(DATABASES)]
         databases = [start[:size] for size, count in zip(sizes, counts, strict=True) for start in starts[:count]]
         votes, scores = segmenter.votes(segmenter.database.read(case), poses[case], databases, step), []
         for row in range(len(databases)):
@@ -62,6 +64,11 @@ class _Shortfall(Forecast):
     def _drift(self) -> float:
         """The spread of log D that the law's being approximate adds. It is about that of the k-nearest curve."""
         return 0.3
+
+    def _fit(self, sizes: NDArray, errors: NDArray) -> Model:
+        """The curve is moved to pass through the last measurement, or more atlases could seem to do worse."""
+        model = super()._fit(sizes, errors)
+        return model._replace(delta=np.maximum(model.delta + errors[..., -1] - model.at(sizes[-1]), 0))
 
     def _drawn_at(self, size: NDArray) -> NDArray:
         """The sizes that were measured span the whole fit, so only larger ones depend on the law."""

@@ -18,7 +18,7 @@ from ..threads import each
 from . import accuracy, knn, report
 from .curve import MAPS, measure
 from .database import check_atlases
-from .images import Lattice, Raster, long_axes, stack, transformed
+from .images import Lattice, Raster, box_around, long_axes, stack, transformed
 from .options import CurveOptions
 from .registration import deform
 from .segmenter import Segmenter
@@ -151,35 +151,38 @@ class Targets:
     def _field_lattice(self) -> Lattice:
         return self.atlases.lattice.coarsened(2 * self.atlases.steps[-1])
 
-    def _points(self, case: int) -> NDArray:
-        """Return where each voxel of the template lies in a case."""
+    def _shift(self, case: int) -> NDArray:
+        """Return how far each voxel of the template moves, before a case's affine map."""
         lattice, field = self.atlases.lattice, self._stored.get(f"field-{case}")
-        shift = 0 if field is None else Raster(field, self._field_lattice).on(lattice).values
-        return transformed(self.poses[case].affine, lattice.points + shift)
+        return np.zeros_like(lattice.points) if field is None else Raster(field, self._field_lattice).on(lattice).values
 
     def labels(self, progress: Progress) -> list[list[Mask]]:
         """Return each case's structures on the template's grid."""
+        template, whole = self.atlases.lattice, self.atlases.grid.box
 
         def warp(case: int, _: Progress) -> list[Mask]:
-            points, grid, masks = self._points(case), self.atlases.grids[case], []
+            affine, shift, grid, masks = self.poses[case].affine, self._shift(case), self.atlases.grids[case], []
+            points = transformed(affine, template.points + shift).reshape(-1, *whole.shape)
+            margin = np.ceil(abs(shift).max() / np.array(self.atlases.grid.spacing))
             for mask in self.atlases.masks[case]:
-                box = mask.box.grown(np.isin(range(3), long_axes(grid)))
-                lattice, inside = Lattice.of(grid, box), np.zeros(points.shape[1:], bool)
-                near = lattice.covers(points)
-                drawn = Raster(mask.on(box).reshape(lattice.shape).astype(np.float32), lattice)
-                inside[near] = drawn.at(points[:, near]) >= 0.5 if near.any() else False
-                masks.append(Mask.of(inside.reshape(self.atlases.grid.shape)))
+                around = mask.box.grown(np.isin(range(3), long_axes(grid)))
+                lattice = Lattice.of(grid, around)
+                drawn = Raster(mask.on(around).reshape(lattice.shape).astype(np.float32), lattice)
+                corners = transformed(np.linalg.inv(affine), lattice.corners) - template.start[:, None]
+                box = box_around(corners, self.atlases.grid).grown(margin) & whole
+                masks.append(Mask.of(drawn.at(points[:, *box.within(whole)]) >= 0.5, box) if box.size else Mask.empty())
             return masks
 
         return each(warp, list(self.poses), progress, "Warping the labels")
 
     def images(self, box: Box, progress: Progress) -> tuple[NDArray, NDArray]:
         """Return each case's contrast in a box of the template, and the mean of the images on all of it."""
-        grid, cases = self.atlases.grid, list(self.poses)
+        grid, lattice, cases = self.atlases.grid, self.atlases.lattice, list(self.poses)
         images, mean = stack((len(cases), *box.shape), np.float32), np.zeros(grid.shape, np.float32)
         for row, case in enumerate(cases):
             progress(row / len(cases), "Warping the images")
-            warped = Raster(self.atlases.crop(case).image.at(self._points(case)), self.atlases.lattice)
+            points = transformed(self.poses[case].affine, lattice.points + self._shift(case))
+            warped = Raster(self.atlases.crop(case).image.at(points), lattice)
             contrast = warped.contrast(KNN_WINDOW * self.atlases.size).values
             images[row] = contrast.reshape(grid.shape)[box.within(grid.box)]
             mean += warped.values.reshape(grid.shape) / len(cases)

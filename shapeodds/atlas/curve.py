@@ -14,7 +14,7 @@ from ..errors import ShapeOddsError
 from ..inputs import as_masks, as_spacing, as_volume
 from ..progress import Progress, part
 from . import knn
-from .forecast import Forecast, Model, Parameter, fit, fitted_columns
+from .forecast import Forecast, Model, Parameter, fit, fitted_columns, log_spaced
 from .images import stack
 from .knn import Metric, Patches, WholeImages, disputed, duplicates, labelled_distances, patch_reach
 from .options import CurveOptions
@@ -219,7 +219,7 @@ def _exact(
 ) -> tuple[ErrorTable, NDArray]:
     """Return the errors, and each voxel's summed error (voxels, sizes) at the sizes that the fit uses."""
     k, others = options.k, len(masks) - 1
-    sizes = np.union1d(np.arange(1, min(others, EVERY_SIZE_UP_TO) + 1), _log_spaced(k, others, 100))
+    sizes = np.union1d(np.arange(1, min(others, EVERY_SIZE_UP_TO) + 1), log_spaced(k, others, 100))
     ks = np.union1d(np.arange(1, min(others, MAX_K) + 1), [k])
     fitted = knn.rank_weights(others, sizes[sizes >= k][fitted_columns(k, sizes[sizes >= k])], [k])[0]
     sums, by_voxel = np.zeros((2 * others, len(masks))), np.empty((len(voxels), len(fitted)))
@@ -239,7 +239,7 @@ def _sampled(
     metric: Metric, masks: NDArray, voxels: NDArray, options: CurveOptions, progress: Progress
 ) -> tuple[ErrorTable, NDArray]:
     k, others, random = options.k, len(masks) - 1, np.random.default_rng(options.seed)
-    sizes, ks = _log_spaced(k, others, SAMPLED_SIZES), np.union1d([each for each in SEVERAL_K if each <= others], [k])
+    sizes, ks = log_spaced(k, others, SAMPLED_SIZES), np.union1d([each for each in SEVERAL_K if each <= others], [k])
     used, draws = fitted_columns(k, sizes), int(np.clip(SAMPLES // max(len(voxels) * len(masks), 1), 2, 100))
     errors, by_voxel = np.zeros((len(ks), len(sizes), len(masks))), np.empty((len(voxels), len(used)))
     errors[ks[:, None] > sizes] = np.nan
@@ -249,7 +249,3 @@ def _sampled(
         errors += found.sum(axis=3, dtype=float)
         by_voxel[block] = found[ks == k][0, used].sum(axis=1).T
     return ErrorTable(ks, sizes, errors), by_voxel
-
-
-def _log_spaced(first: int, last: int, count: int) -> NDArray:
-    return np.unique(np.geomspace(first, last, count).round().astype(int))

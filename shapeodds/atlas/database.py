@@ -143,6 +143,7 @@ class Database:
     def layers(self) -> list[list[int]]:
         """The structures in groups that overlap in no atlas. Usually there is one."""
         masks = [[segment.mask for segment in atlas.segmentation.segments] for atlas in self.atlases]
+        masks = [own for own in masks if union(own).count < sum(mask.count for mask in own)]
         layers: list[list[int]] = []
         for new in range(len(self.structures)):
             free = (one for one in layers if not any(shared(own[new], own[old]) for old in one for own in masks))

@@ -78,6 +78,11 @@ def fitted_columns(k: int, sizes: NDArray) -> NDArray:
     return chosen if len(chosen) >= 3 else np.arange(start, len(sizes))
 
 
+def log_spaced(first: int, last: int, count: int) -> NDArray:
+    """Return up to `count` database sizes."""
+    return np.unique(np.geomspace(first, last, count).round().astype(int))
+
+
 class Parameter(NamedTuple):
     """A fitted value, its interval, and whether that is narrow enough for the value to mean anything."""
 
@@ -204,7 +209,10 @@ class Forecast:
     @cached_property
     def model(self) -> Model:
         used = fitted_columns(self.k, self.sizes)
-        return fit(self.k, self.sizes[used], self.mse[used])
+        return self._fit(self.sizes[used], self.mse[used])
+
+    def _fit(self, sizes: NDArray, errors: NDArray) -> Model:
+        return fit(self.k, sizes, errors)
 
     @cached_property
     def draws(self) -> Model:
@@ -225,7 +233,7 @@ class Forecast:
         # The second factor makes normal tails Student's.
         widening = self._widening * np.sqrt((cases + 1) / random.chisquare(cases - 1, (DRAWS, 1)))
         ratio = np.divide(errors, mse, out=np.ones_like(errors), where=mse > 0)
-        curves = fit(self.k, self.sizes[used], mse * ratio**widening)
+        curves = self._fit(self.sizes[used], mse * ratio**widening)
         return curves, random.standard_normal(DRAWS)
 
     @property

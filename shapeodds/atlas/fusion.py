@@ -12,9 +12,10 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
-from ..inputs import Box, Mask, bounding_box
+from ..inputs import Box, Mask
 from ..progress import Progress, part, parts
 from . import knn
 from .images import THICK, Raster, blurred, stack
@@ -61,26 +62,31 @@ def fuse(
     voxel = step.min() / step
     patch = options.patch_radius * PATCH[max(int(np.sum(voxel > 1 / THICK)), 2)] * voxel
     places = _places(layers)
-    boxes = [_reach(labels[:, layer], value) & whole for layer, value in places]
+    boxes = _boxes(labels, places)
     votes = [Votes(stack((len(databases), *box.shape), np.float32), box) for box in boxes]
     tiles = list(_tiles(Box.around(boxes)))
     for done, tile in enumerate(tiles):
-        present = [structure for structure, box in enumerate(boxes) if (box & tile).size]
+        present = {structure: box & tile for structure, box in enumerate(boxes) if (box & tile).size}
         if not present:
             continue
         padded = tile.grown(np.ceil(HALO * voxel - 0.9)) & Box.around(boxes).grown(1) & whole
-        at, found = padded.within(whole), list[tuple[NDArray, NDArray]]()
-        for image, label in zip(images, labels, strict=True):
-            progress((done + len(found) / len(images)) / len(tiles), "Fusing the labels")
-            masks = np.array([label[places[each][0]][at] == places[each][1] for each in present])
-            found.append(_search(target.values[at], image[at], masks, patch))
-        distances, soft = (np.array(each) for each in zip(*found, strict=True))
+        at, distances = padded.within(whole), np.empty((len(images), *padded.shape), np.float32)
+        shifts = np.empty((3 ** len(step), *padded.shape), np.float32)
+        soft = {structure: np.empty((len(images), *box.shape), np.float32) for structure, box in present.items()}
+        for atlas, (image, label) in enumerate(zip(images, labels, strict=True)):
+            progress((done + atlas / len(images)) / len(tiles), "Fusing the labels")
+            distances[atlas] = _search(target.values[at], image[at], patch, shifts)
+            around = np.pad(label[:, *at], [(0, 0), *[(1, 1)] * len(step)], "edge")
+            for structure, box in present.items():
+                layer, value = places[structure]
+                mask = around[layer][box.grown(1).within(padded.grown(1))] == value
+                soft[structure][atlas] = _vote(shifts[:, *box.within(padded)], mask)
         distances += CONTEXT_WEIGHT * blurred(distances, CONTEXT * patch)
         for row, database in enumerate(map(list, databases)):
             weights = blurred(_softmin(distances[database], ATLAS_TEMPERATURE), VOTE * patch)
-            for structure, fused in zip(present, np.einsum("a...,as...->s...", weights, soft[database]), strict=True):
-                probability, box = votes[structure]
-                probability[row][(box & tile).within(box)] = fused[(box & tile).within(padded)].clip(0, 1)
+            for structure, box in present.items():
+                fused = np.einsum("a...,a...->...", weights[:, *box.within(padded)], soft[structure][database])
+                votes[structure].probability[row][box.within(boxes[structure])] = fused.clip(0, 1)
     return votes
 
 
@@ -97,9 +103,10 @@ def fuse_nearest(
     whole, both = Box.of(target.lattice.shape), stack((len(images) + 1, *images.shape[1:]), np.float32)
     both[:-1], both[-1] = images, target.values
     metric = knn.metric(both, target.lattice.step, options, part(progress, 0, 0))
-    votes = []
-    for (layer, value), step in zip(_places(layers), parts(progress, [1] * sum(map(len, layers))), strict=True):
-        masks, box = labels[:, layer] == value, _reach(labels[:, layer], value) & whole
+    votes, places = [], _places(layers)
+    steps = parts(progress, [1] * len(places))
+    for (layer, value), box, step in zip(places, _boxes(labels, places), steps, strict=True):
+        masks = labels[:, layer] == value
         probability, voxels = np.tile(masks.all(axis=0).ravel(), (len(databases), 1)).astype("f4"), knn.disputed(masks)
         for block, distances, drawn in knn.labelled_distances(metric, masks, voxels, slice(-1, None)):
             step(block.start / len(voxels), "Fusing the labels")
@@ -116,19 +123,26 @@ def _places(layers: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
     return [places[structure] for structure in range(len(places))]
 
 
-def _search(target: NDArray, image: NDArray, masks: NDArray, patch: NDArray) -> tuple[NDArray, NDArray]:
-    """Return one atlas's least patch distance at each voxel, and the votes of its patches for each of `masks`."""
-    padding = [(1, 1)] * target.ndim
-    image, masks = np.pad(image, padding, "edge"), np.pad(masks, [(0, 0), *padding], "edge").astype(np.float32)
-    shifts = list(product(*([slice(offset, offset + n) for offset in range(3)] for n in target.shape)))
-    distances = np.array([image[shift] for shift in shifts])
-    distances -= target
-    distances = blurred(np.square(distances, out=distances), patch)
-    distances += np.float32(1e-3)
-    least, votes = distances.min(axis=0), np.zeros((len(masks), *target.shape), np.float32)
-    for weights, shift in zip(blurred(_softmin(distances, SEARCH_TEMPERATURE), VOTE * patch), shifts, strict=True):
-        votes += weights * masks[:, *shift]
-    return least, votes
+def _search(target: NDArray, image: NDArray, patch: NDArray, weights: NDArray) -> NDArray:
+    """Return one atlas's least patch distance at each voxel, and fill in the `weights` (shifts, ...) of its patches."""
+    for distances, shifted in zip(weights, _shifts(np.pad(image, 1, "edge")), strict=True):
+        np.add(blurred(np.square(shifted - target), patch), np.float32(1e-3), out=distances)
+    least = weights.min(axis=0)
+    for each in _softmin(weights, SEARCH_TEMPERATURE):
+        each[...] = blurred(each, VOTE * patch)
+    return least
+
+
+def _vote(weights: NDArray, mask: NDArray) -> NDArray:
+    """Return the weighted sum over the shifts of a mask, which has a margin of one voxel."""
+    votes = np.zeros(weights.shape[1:], np.float32)
+    for own, shifted in zip(weights, _shifts(mask.astype(np.float32)), strict=True):
+        votes += own * shifted
+    return votes
+
+
+def _shifts(padded: NDArray) -> Iterator[NDArray]:
+    return (padded[at] for at in product(*([slice(k, n - 2 + k) for k in range(3)] for n in padded.shape)))
 
 
 def _softmin(distances: NDArray, temperature: float) -> NDArray:
@@ -140,10 +154,15 @@ def _softmin(distances: NDArray, temperature: float) -> NDArray:
     return distances
 
 
-def _reach(labels: NDArray, value: int) -> Box:
-    """Return the box in which some atlas can vote for a label."""
-    box = Box.around(bounding_box(own == value) for own in labels)
-    return box.grown(1) if box.size else box
+def _boxes(labels: NDArray, places: Sequence[tuple[int, int]]) -> list[Box]:
+    """Return for each structure the box in which some atlas can vote for it."""
+    found = [[scipy.ndimage.find_objects(layer, len(places)) for layer in own] for own in labels]
+    whole, boxes = Box.of(labels.shape[2:]), []
+    for layer, value in places:
+        spans = filter(None, (own[layer][value - 1] for own in found))
+        drawn = [Box.between([at.start for at in span], [at.stop for at in span]) for span in spans]
+        boxes.append(Box.around(drawn).grown(1) & whole if drawn else Box.of([0] * len(whole.shape)))
+    return boxes
 
 
 def _tiles(box: Box) -> Iterator[Box]:

@@ -11,13 +11,18 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise, starmap
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..inputs import Box, Grid, Volume
 
+Banded = list[tuple[slice, slice, NDArray[np.float32]]]
+"""A matrix as the rows, the columns and the values of the blocks that hold its band."""
 IN_MEMORY_BYTES = 2**28
+BLOCK_POINTS, BLOCK_ROWS = 2**14, 12
+"""So many points are interpolated, and so many rows of a filter's matrix applied, at a time. Both are for speed."""
 THICK = 2.5
 """Slices are thick if they are this many times as far apart as their pixels."""
 NOISE_FLOOR = 0.05
@@ -85,7 +90,8 @@ class Lattice:
         return (points.reshape(len(points), -1) - start) * scale
 
     def clipped(self, points: NDArray) -> NDArray:
-        return np.minimum(np.maximum(self.indices(points), 0), self._columns[2])
+        indices = self.indices(points)
+        return indices.clip(np.float32(0), self._columns[2], out=indices)
 
     def covers(self, points: NDArray) -> NDArray[np.bool_]:
         indices = self.indices(points)
@@ -130,21 +136,25 @@ class Raster:
 
         Most of registration's time is spent here, and this is four times as fast as `map_coordinates`.
         """
-        flat, strides = self._flat
-        indices = self.lattice.clipped(points)
-        below = np.floor(indices)
-        fractions, first = indices - below, (strides @ below).astype(np.intp)
+        (flat, strides), listed = self._flat, points.reshape(len(points), -1)
+        found = np.empty((*flat.shape[:-1], listed.shape[1]), flat.dtype)
 
-        def along(axis: int, offset: int) -> NDArray:
+        def along(axis: int, first: NDArray) -> NDArray:
             if axis == len(strides):
-                return flat.take(first + offset, axis=-1, mode="clip")
-            low, high = along(axis + 1, offset), along(axis + 1, offset + int(strides[axis]))
+                return flat.take(first, axis=-1, mode="clip")
+            low, high = along(axis + 1, first), along(axis + 1, first + int(strides[axis]))
             high -= low
             high *= fractions[axis]
             high += low
             return high
 
-        return along(0, 0).reshape(flat.shape[:-1] + points.shape[1:])
+        for start in range(0, listed.shape[1], BLOCK_POINTS):
+            block = slice(start, start + BLOCK_POINTS)
+            fractions = self.lattice.clipped(listed[:, block])
+            below = np.floor(fractions)
+            fractions -= below
+            found[..., block] = along(0, (strides @ below).astype(np.intp))
+        return found.reshape(flat.shape[:-1] + points.shape[1:])
 
     def warped(self, affine: NDArray, lattice: Lattice) -> NDArray:
         """Return the values at the points of a lattice under an affine map, and 0 where there are none."""
@@ -165,13 +175,9 @@ class Raster:
 
     def on(self, lattice: Lattice) -> Raster:
         """Interpolate linearly on another lattice with the same axes, averaging where that is coarser."""
-        matrices = []
-        for line, wanted, own, step in zip(
-            self.lattice.lines, lattice.lines, self.lattice.step, lattice.step, strict=True
-        ):
-            weights = np.maximum(1 - abs(np.clip(wanted, line[0], line[-1])[:, None] - line) / max(own, step), 0)
-            matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-        return Raster(separable(self.values, matrices), lattice)
+        own = self.lattice
+        axes = zip(own.shape, own.step, lattice.shape, lattice.step, lattice.start - own.start, strict=True)
+        return Raster(_separable(self.values, [_linear(*axis) for axis in axes]), lattice)
 
     def coarsened(self, step: float) -> Raster:
         lattice = self.lattice.coarsened(step)
@@ -196,40 +202,62 @@ def stack(shape: Sequence[int], dtype: DTypeLike) -> NDArray:
 
 def standardised(values: NDArray, box: Box) -> NDArray[np.float32]:
     """Return the z-scores in a box, after clipping the few wild voxels that would otherwise set the scale."""
-    sample = values.ravel()[:: values.size // 2**16 | 1].astype(float)
+    sample = values.flat[:: values.size // 2**16 | 1].astype(float)
     low, high = np.quantile(sample, [0.005, 0.995])
     if low == high:  # A small object on a blank ground.
         sample = values.astype(float)
         low, high = sample.min(), sample.max()
     low, high = low - (high - low) / 2, high + (high - low) / 2
     sample = np.clip(sample, low, high)
-    return (
-        (np.clip(values[box.within(Box.of(values.shape))], low, high) - sample.mean()) / (sample.std() or 1)
-    ).astype("f4")
-
-
-def separable(values: NDArray, matrices: Sequence[NDArray]) -> NDArray:
-    """Multiply each of the last axes by its matrix. At these sizes that is several times as fast as a filter."""
-    for axis, matrix in enumerate(matrices, values.ndim - len(matrices)):
-        before, length, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
-        product = (
-            matrix @ values.reshape(-1, length, np.prod(after)) if after else values.reshape(-1, length) @ matrix.T
-        )
-        values = product.reshape(*before, len(matrix), *after)
-    return values
+    scores, mean, spread = np.empty(box.shape, np.float32), sample.mean(), sample.std() or 1
+    for plane, own in zip(scores, values[box.within(Box.of(values.shape))], strict=True):
+        plane[...] = (np.clip(own, low, high) - mean) / spread
+    return scores
 
 
 def blurred(values: NDArray, sigmas: ArrayLike) -> NDArray:
     """Smooth the last axes with a Gaussian, in voxels."""
     widths = np.asarray(sigmas, float).round(2).tolist()
-    return separable(values, [_gaussian(*each) for each in zip(values.shape[-len(widths) :], widths, strict=True)])
+    return _separable(values, [_gaussian(*each) for each in zip(values.shape[-len(widths) :], widths, strict=True)])
+
+
+def _separable(values: NDArray, matrices: Sequence[Banded]) -> NDArray:
+    """Multiply each of the last axes by its matrix. That is several times as fast as SciPy's filters."""
+    for axis, blocks in enumerate(matrices, values.ndim - len(matrices)):
+        before, length, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
+        lines = values.reshape(-1, length, math.prod(after))
+        product = np.empty((len(lines), blocks[-1][0].stop, lines.shape[2]), np.result_type(values, np.float32))
+        for rows, columns, block in blocks:
+            if after:
+                np.matmul(block, lines[:, columns], out=product[:, rows])
+            else:
+                np.matmul(lines[:, columns, 0], block.T, out=product[:, rows, 0])
+        values = product.reshape(*before, -1, *after)
+    return values
 
 
 @lru_cache(256)
-def _gaussian(length: int, sigma: float) -> NDArray[np.float32]:
+def _gaussian(length: int, sigma: float) -> Banded:
     apart = np.subtract.outer(np.arange(length), np.arange(length)) / max(sigma, 0.01)
-    weights = np.exp(-(apart**2) / 2) * (abs(apart) < 4)
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return _averaging(np.exp(-(apart**2) / 2) * (abs(apart) < 4))
+
+
+@lru_cache(256)
+def _linear(length: int, step: float, new_length: int, new_step: float, start: float) -> Banded:
+    line = step * np.arange(length)
+    wanted = np.clip(start + new_step * np.arange(new_length), 0, line[-1])
+    return _averaging(np.maximum(1 - abs(wanted[:, None] - line) / max(step, new_step), 0))
+
+
+def _averaging(weights: NDArray) -> Banded:
+    """Return the matrix whose rows average with these weights."""
+    matrix, blocks = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), []
+    edges = np.linspace(0, len(matrix), max(len(matrix) // BLOCK_ROWS, 1) + 1).astype(int).tolist()
+    for rows in starmap(slice, pairwise(edges)):
+        used = np.flatnonzero(matrix[rows].any(axis=0)).tolist()
+        columns = slice(used[0], used[-1] + 1)
+        blocks.append((rows, columns, matrix[rows, columns].copy()))
+    return blocks
 
 
 def gradient(values: NDArray, lattice: Lattice) -> NDArray:

@@ -6,7 +6,9 @@ tuned on 60 hippocampi and 40 hearts that no reported figure has as a target.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -99,23 +101,38 @@ def search(pattern: Raster, moving: Raster, matrices: Sequence[NDArray]) -> list
 
     `pattern` is the fixed image times its weights, around the origin. It must fade out towards its edges.
     """
-    step, found, spectra = moving.lattice.step, [], dict[tuple[int, ...], NDArray]()
-    for matrix in matrices:
-        reach = np.linalg.norm(matrix * pattern.lattice.extent / 2, axis=1)
-        half = np.minimum(np.ceil(reach / step), moving.lattice.shape).astype(int)
-        kernel = Lattice(tuple(2 * half + 1), -half * step, step)
-        # What wraps around lands outside the image.
-        shape = tuple(scipy.fft.next_fast_len(int(n) + 1, real=True) for n in moving.lattice.shape + half)
-        spectra = spectra if shape in spectra else {shape: scipy.fft.rfftn(moving.values, shape)}
-        posed = pattern.at(transformed(homogeneous(np.linalg.inv(matrix)), kernel.points))
-        scores = scipy.fft.irfftn(spectra[shape] * scipy.fft.rfftn(np.flip(posed), shape), shape)
-        scores = scores[tuple(slice(a, a + n) for a, n in zip(half, moving.lattice.shape, strict=True))]
-        best = np.unravel_index(np.argmax(scores), scores.shape)
+    step, lengths, axes = moving.lattice.step, moving.lattice.shape, np.arange(moving.values.ndim)
+    reaches = np.linalg.norm(np.multiply(matrices, pattern.lattice.extent / 2), axis=2)
+    halves = np.minimum(np.ceil(reaches / step), lengths).astype(int)
+    # What wraps around lands outside the image.
+    shape = [scipy.fft.next_fast_len(int(n) + 1, real=True) for n in lengths + halves.max(axis=0)]
+    # Most matrices differ only by flips of the scan's axes, so those share a posed pattern, and the scan is flipped.
+    alike = defaultdict(list)
+    for index, matrix in enumerate(matrices):
+        signs = np.sign(matrix[axes, abs(matrix).round(6).argmax(axis=1)])
+        alike[tuple((signs[:, None] * matrix).round(6).flat)].append((index, tuple(axes[signs < 0].tolist())))
+
+    @cache
+    def spectrum(flipped: tuple[int, ...]) -> NDArray:
+        return scipy.fft.rfftn(np.flip(moving.values, flipped), shape)
+
+    found = {}
+    for entries, members in alike.items():
+        matrix, half = np.reshape(entries, (len(axes), -1)), halves[members[0][0]]
+        points = Lattice(tuple(2 * half + 1), -half * step, step).points
+        kernel = scipy.fft.rfftn(np.flip(pattern.at(transformed(homogeneous(np.linalg.inv(matrix)), points))), shape)
         # The mean over the pattern, less for one that is shrunk, which matches more easily by chance.
         volume = abs(np.linalg.det(matrix))
-        score = scores[best] * step.prod() / volume * min(volume, 1) ** (0.5 / len(step))
-        found.append((float(score), homogeneous(matrix, moving.lattice.start + step * best)))
-    return found
+        weight = step.prod() / volume * min(volume, 1) ** (0.5 / len(step))
+        inside = tuple(slice(a, a + n) for a, n in zip(half, lengths, strict=True))
+        for index, flipped in members:
+            scores = np.flip(scipy.fft.irfftn(spectrum(flipped) * kernel, shape, overwrite_x=True)[inside], flipped)
+            best = np.unravel_index(np.argmax(scores), scores.shape)
+            found[index] = (
+                float(scores[best] * weight),
+                homogeneous(matrices[index], moving.lattice.start + step * best),
+            )
+    return [found[index] for index in range(len(matrices))]
 
 
 class AffineFit:

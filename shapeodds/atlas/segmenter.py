@@ -26,19 +26,19 @@ from .knn import duplicates
 from .options import KNN_OPTIONS, Options
 from .registration import deform
 from .store import Arrays, Store
-from .template import Pose, Template, align, likeness
+from .template import Pose, Template, align, best_similarity
 
 MAX_VOTERS = 30
 """Only so many of the most similar atlases vote patch-wise. On hippocampi, more were no better."""
 FUSION_WINDOW = 8.0
 """Of local contrast, in voxels."""
-MIN_LIKENESS = 0.3
-"""As a share of the atlases' usual likeness to each other. Below it, an image is of something else."""
-LONE_LIKENESS = 0.3
-"""What stands for that usual likeness where there is only one atlas: about that of two hearts."""
-DOUBTFUL_LIKENESS, DOUBTFUL_LEAD, DOUBT_WIDTH = 0.65, 0.17, 0.04
-"""A pose is as likely wrong as right at this likeness, or this lead over any other place, both as shares of the usual
-likeness. They were read off right and wrong poses in 40 hearts that no reported figure has as a target."""
+MIN_SIMILARITY = 0.3
+"""As a share of the atlases' usual similarity to each other. Below it, an image is of something else."""
+LONE_SIMILARITY = 0.3
+"""What stands for that usual similarity where there is only one atlas: about that of two hearts."""
+DOUBTFUL_SIMILARITY, DOUBTFUL_LEAD, DOUBT_WIDTH = 0.65, 0.17, 0.04
+"""A pose is as likely wrong as right at this similarity, or this lead over any other place, both as shares of the usual
+similarity. They were read off right and wrong poses in 40 hearts that no reported figure has as a target."""
 
 
 @takes(Options)
@@ -108,25 +108,24 @@ class Segmenter:
         atlases, between = self.database.atlases, self.template.members @ self.template.members.T
         cases = list(range(len(atlases)))
 
-        def likenesses() -> list[float]:
-            return [likeness(between[case, [other for other in cases if other != case]]) for case in cases]
+        def similarities() -> list[float]:
+            among = between[np.ix_(cases, cases)]
+            return [best_similarity(np.delete(row, at)) for at, row in enumerate(among)]
 
         if len(cases) > 3:
-            own = likenesses()
-            for case in np.flatnonzero(own < MIN_LIKENESS * np.median(own)).tolist():
+            own = similarities()
+            for case in np.flatnonzero(own < MIN_SIMILARITY * np.median(own)).tolist():
                 reason = f"its correlation with the others is {own[case]:.2f}, where {np.median(own):.2f} is usual"
                 self.left_out[case] = f"its registration failed, as {reason}"
             cases = [case for case in cases if case not in self.left_out]
-        squared = np.add.outer(between.diagonal(), between.diagonal()) - 2 * between
+        squared = (np.add.outer(between.diagonal(), between.diagonal()) - 2 * between)[np.ix_(cases, cases)]
         firsts = {atlases[case].digest: case for case in reversed(cases)}
-        copies = {
-            cases[copy]: cases[first] for copy, first in duplicates(squared[np.ix_(cases, cases)].clip(0)).items()
-        }
+        copies = {cases[copy]: cases[first] for copy, first in duplicates(squared.clip(0)).items()}
         copies |= {case: firsts[atlases[case].digest] for case in cases if firsts[atlases[case].digest] != case}
         self.left_out |= {copy: f'it is a duplicate of "{atlases[first].name}"' for copy, first in copies.items()}
         self.cases = cases = [case for case in cases if case not in copies]
-        self.likenesses = dict(zip(cases, likenesses(), strict=True)) if len(cases) > 1 else {}
-        self.usual = max(float(np.median([*self.likenesses.values()] or LONE_LIKENESS)), 0.05)
+        self.similarities = dict(zip(cases, similarities(), strict=True)) if len(cases) > 1 else {}
+        self.usual_similarity = max(float(np.median([*self.similarities.values()] or LONE_SIMILARITY)), 0.05)
 
     def check_count(self, cases: Sequence[int], reasons: Sequence[str] = ()) -> None:
         try:
@@ -150,8 +149,8 @@ class Segmenter:
     def rows(self) -> list[Row]:
         """For each atlas, how like the others it is and whether it is used."""
         return [
-            {"case": atlas.name, "used": case in self.cases, "reason": self.left_out.get(case, "")}
-            | {"similarity": self.likenesses.get(case, np.nan)}
+            {"case": atlas.name, "used": case not in self.left_out, "reason": self.left_out.get(case, "")}
+            | {"similarity": self.similarities.get(case, np.nan)}
             for case, atlas in enumerate(self.database.atlases)
         ]
 
@@ -164,7 +163,7 @@ class Segmenter:
         if own != theirs:
             raise ShapeOddsError(f'The image "{volume.name}" is {own}D, but the atlases are {theirs}D.')
         [pose] = each(lambda scan, _: self.locate(scan, self.cases), [volume], part(progress, 0, 0.2), "Searching")
-        if pose is None or likeness(pose.similarities[self.cases]) < MIN_LIKENESS * self.usual:
+        if pose is None or best_similarity(pose.similarities[self.cases]) < MIN_SIMILARITY * self.usual_similarity:
             raise ShapeOddsError(
                 f'The registration of "{volume.name}" to the atlases failed, as nothing in it looks like them. Check '
                 "that it shows the same anatomy in the same kind of scan, and that its spacing is right."
@@ -196,8 +195,8 @@ class Segmenter:
 
     def found(self, pose: Pose) -> float:
         """Return the probability that a pose is that of the structures."""
-        evidence = np.array([likeness(pose.similarities[self.cases]), pose.lead]) / self.usual
-        return float(scipy.special.expit((evidence - [DOUBTFUL_LIKENESS, DOUBTFUL_LEAD]) / DOUBT_WIDTH).prod())
+        evidence = np.array([best_similarity(pose.similarities[self.cases]), pose.lead]) / self.usual_similarity
+        return float(scipy.special.expit((evidence - [DOUBTFUL_SIMILARITY, DOUBTFUL_LEAD]) / DOUBT_WIDTH).prod())
 
     def votes(self, volume: Volume, pose: Pose, databases: Sequence[Sequence[int]], progress: Progress) -> list[Votes]:
         """Return each structure's probability from each database of atlases, on the scan's grid."""

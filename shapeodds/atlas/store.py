@@ -18,7 +18,7 @@ from ..version import __version__
 
 Folder = str | os.PathLike[str]
 Arrays = dict[str, NDArray]
-FORMAT = 3
+FORMAT = 4
 """Raise it when registration changes between two versions, as Slicer rebuilds extensions without a new number."""
 KEPT_IN_MEMORY = 3
 _recent: dict[str, Arrays] = {}

@@ -41,7 +41,7 @@ class Pose(NamedTuple):
     mirrored: bool
 
 
-def likeness(similarities: NDArray) -> float:
+def best_similarity(similarities: NDArray) -> float:
     """Return how well a scan matches a database: its mean correlation with the few most similar atlases."""
     return float(np.sort(similarities)[-NEAREST:].mean())
 
@@ -110,7 +110,7 @@ class Template:
         if not found:
             return None
         similarities = self._appearances(image, found) @ self.members.T
-        scores = np.array([likeness(own[among]) for own in similarities])
+        scores = np.array([best_similarity(own[among]) for own in similarities])
         for index, affine in enumerate(found):
             # Scans of one kind are centred alike, which settles a near tie with something at the edge.
             farther = (_off_centre(affine, volume.grid) - self._off_centre) / 2
@@ -127,8 +127,9 @@ class Template:
         rotations, corners = orientations(header, atlases.lattice), atlases.lattice.corners
         for coarsening, scales in SCALES.items():
             levels = atlases.levels(image, coarsening, 2)
-            matrices = [rotation @ atlases.scaling(scale) for scale in scales for rotation in rotations]
-            found += [(score, affine, levels) for score, affine in search(pattern, levels[0], matrices)]
+            for scaling in map(atlases.scaling, scales):
+                matrices = [rotation @ scaling for rotation in rotations]
+                found += [(score, affine, levels) for score, affine in search(pattern, levels[0], matrices)]
         ranked = [(affine, levels) for _, affine, levels in sorted(found, key=lambda each: -each[0])]
         # The best as the header has it, and the best that is not mirrored, always get their chance.
         upright = next(each for each in ranked if is_upright(each[0], header))
@@ -137,9 +138,11 @@ class Template:
         fitted = []
         for affine, levels in [upright, unmirrored, *ranked]:
             apart = (np.linalg.norm(transformed(affine - other, corners), axis=0).mean() for other in starts)
-            if len(starts) < CANDIDATES[len(header)] and min(apart, default=np.inf) > 0.4 * atlases.size:
+            if all(distance > 0.4 * atlases.size for distance in apart):
                 starts.append(affine)
                 fitted.append(self.mean.fit(levels, affine))
+            if len(starts) == CANDIDATES[len(header)]:
+                break
         return [affine for affine in fitted if is_plausible(affine)]
 
     def _appearances(self, image: Raster, affines: Sequence[NDArray]) -> NDArray:

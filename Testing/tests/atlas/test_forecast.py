@@ -120,3 +120,11 @@ def test_a_forecast_of_dice_counts_the_atlases_for_a_target():
     assert curve.atlases_needed([0.899, 0.95]) == ["cannot tell", "unreachable"]
     with pytest.raises(ShapeOddsError, match="between 0 and 1"):
         curve.atlases_needed(88)
+
+
+def test_more_atlases_are_never_forecast_to_do_worse_than_the_pilot():
+    sizes = np.array([1, 2, 4, 8, 16, 32, 65, 129, 259])
+    hippocampi = np.array([0.8351, 0.8617, 0.8807, 0.8929, 0.8994, 0.904, 0.9052, 0.9066, 0.9087])
+    luck = np.random.default_rng(0).normal(0, 0.02, (60, 1))
+    curve = DiceForecast(sizes, hippocampi + luck - luck.mean())
+    assert curve.predict(518) > curve.predict(259) == pytest.approx(0.9087)

@@ -192,7 +192,7 @@ def test_tiles_and_fusing_several_databases_at_once_change_nothing(monkeypatch):
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)
-@given(st.lists(st.integers(1, 7), min_size=2, max_size=3), st.integers(0, 99))
+@given(st.lists(st.integers(1, 7) | st.just(30), min_size=2, max_size=3), st.integers(0, 99))
 def test_interpolation_and_smoothing_equal_scipy_s(shape, seed):
     random, size = np.random.default_rng(seed), len(shape)
     values, points = random.standard_normal(shape).astype("f4"), random.uniform(-3, 12, (size, 50)).astype("f4")
@@ -216,3 +216,17 @@ def test_a_known_deformation_is_recovered_and_never_folds():
     unrelated = registration.deform(levels[0], [replace(each, values=-each.values) for each in levels[1]], np.eye(3))
     slopes = np.array(np.gradient(unrelated.values, axis=(1, 2))).T + np.eye(2)
     assert np.linalg.det(slopes).min() > 0
+
+
+@pytest.mark.parametrize("shape", [(21, 26), (12, 15, 14)])
+def test_the_search_finds_the_best_translation_of_every_orientation(shape):
+    random, size = np.random.default_rng(0), len(shape)
+    moving = Raster(random.standard_normal(shape).astype("f4"), Lattice(shape, np.zeros(size), np.ones(size)))
+    lattice = Lattice((7,) * size, np.full(size, -3.0), np.ones(size))
+    pattern = Raster(np.pad(random.standard_normal((3,) * size), 2).astype("f4"), lattice)
+    rotations = registration.orientations(np.eye(size), lattice)
+    for rotation, (score, affine) in zip(rotations, registration.search(pattern, moving, rotations), strict=True):
+        posed = pattern.at(np.tensordot(rotation.T, lattice.points, 1).astype("f4"))
+        scores = ndimage.correlate(moving.values, posed, mode="constant")
+        assert score == pytest.approx(scores.max(), rel=1e-3)
+        assert tuple(affine[:-1, -1]) == np.unravel_index(scores.argmax(), shape)
