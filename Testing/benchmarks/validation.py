@@ -15,8 +15,8 @@ from scipy import ndimage
 
 from shapeodds import files
 from shapeodds.inputs import Mask, Segment, Segmentation, dice
-from shapeodds.study.cohort.statistics import describe, outlier_test
-from shapeodds.study.validation.summary import verdict
+from shapeodds.study.cohort.statistics import outlier_test
+from shapeodds.study.validation.verdict import judge
 from shapeodds.tables import rows_of
 
 from .harness import DATA, show
@@ -89,31 +89,45 @@ def nodules(draws=1000):
         verdicts = []
         for _ in range(draws):
             drawn, kept = (np.arange(60), rng.integers(4, size=60)), rng.permutation(60) >= missed
-            found = describe(own[drawn] * kept - theirs[drawn])
-            verdicts.append(verdict(found["ci_low"], found["ci_high"], 0.05))
+            verdicts.append(judge(own[drawn] * kept - theirs[drawn], theirs[drawn].mean(), 0.05)["verdict"])
         show(
             f"{title}, {draws} draws", ", ".join(f"{v} {verdicts.count(v) / draws:.1%}" for v in sorted(set(verdicts)))
         )
 
 
-def intervals(trials=5000):
-    """Draw cohorts from populations of differences that are moved to lie exactly at the margin."""
+def intervals(trials=3000):
+    """Draw cohorts of a model that lies exactly at the margin, and of one that is just another rater."""
     rng = np.random.default_rng(1)
-    own, theirs = (np.tile(each.ravel(), 100) for each in held_out("lidc"))
-    populations = {
-        "normal": rng.normal(0, 0.08, 10**5),
-        "nodule readers": own - theirs,
-        "nodule readers at half the volume": np.subtract(*held_out("lidc", 0.5)).ravel(),
-        "neuron experts": np.subtract(*held_out("neurons")).ravel(),
-    } | {f"nodule readers who miss {p:.0%}": own * (rng.random(len(own)) >= p) - theirs for p in (0.15, 0.06)}
-    for title, population in populations.items():
-        for cases in 20, 30, 60, 200:
-            found = map(describe, rng.choice(population - population.mean() - 0.05, (trials, cases)))
-            verdicts = np.array([verdict(row["ci_low"], row["ci_high"], 0.05) for row in found])
-            figures = (
-                f"covers {np.mean(verdicts == 'inconclusive'):.1%}, passes {np.mean(verdicts == 'non-inferior'):.1%}"
-            )
-            show(f"{title}, {cases} cases", figures, "93 to 97%, at most 6%")
+    nodules, half, neurons = (
+        [np.tile(each.ravel(), 400) for each in held_out(*which)] for which in (["lidc"], ["lidc", 0.5], ["neurons"])
+    )
+    organs = rng.normal(0.95, 0.008, 10**5), rng.normal(0.95, 0.006, 10**5)
+    populations = [
+        ("normal", rng.normal(0.8, 0.08, 10**5), np.full(10**5, 0.8), 0),
+        ("nodule readers at half the volume", *half, 0),
+        ("neuron experts", *neurons, 0),
+        *((f"nodule readers who miss {share:.0%}", *nodules, share) for share in (0, 0.03, 0.06, 0.15)),
+        *((f"readers of an organ who miss {share:.0%}", *organs, share) for share in (0.01, 0.05)),
+    ]
+
+    def drawn(differences, theirs, cases):
+        samples = rng.integers(len(theirs), size=(trials, cases))
+        found = [judge(differences[at], theirs[at].mean(), 0.05) for at in samples]
+        truth = differences.mean()
+        covered = np.mean([row["ci_low"] <= truth <= row["ci_high"] for row in found])
+        passed = np.mean([row["verdict"] == "non-inferior" for row in found])
+        return f"{cases}: passes {passed:.1%}, covers {covered:.1%}"
+
+    for title, own, theirs, share in populations:
+        found = rng.random(len(own)) >= share
+        moved = (own + (-0.05 - np.mean(own * found - theirs)) / found.mean()) * found - theirs
+        show(f"At the margin: {title}", "; ".join(drawn(moved, theirs, cases) for cases in (20, 30, 60, 200)))
+    for title, own, theirs in (
+        ("nodule", *nodules),
+        ("better nodule", nodules[0] + 0.03, nodules[1]),
+        ("organ", *organs),
+    ):
+        show(f"One more {title} reader", "; ".join(drawn(own - theirs, theirs, cases) for cases in (20, 30, 60, 200)))
 
 
 def outliers(trials=200):

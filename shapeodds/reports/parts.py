@@ -143,8 +143,11 @@ class Page:
         names = {row["structure"] for table in ("structures", "validation") for row in self.rows(table)}
         rows = []
         for row in self.rows("notes"):
-            name = next((name for name in names if row["note"].startswith(f"{name}: ")), "")
-            rows.append(row | {"structure": name, "note": row["note"].removeprefix(f"{name}: ")})
+            start, _, note = row["note"].partition(": ")
+            own = [start] if start in names else start.split(", ")
+            if not names.issuperset(own):
+                own, note = [""], row["note"]
+            rows += [row | {"structure": name, "note": note} for name in own]
         found = []
         for note, own in grouped(rows, "note").items():
             cases, structures = grouped(own, "case"), [name for name in grouped(own, "structure") if name]

@@ -33,11 +33,13 @@ class Estimate(NamedTuple):
     high: float
     values: Sequence[float] = ()
     color: Color = chart_color(0)
+    worst: float = math.nan
+    """A bound to which a dotted line continues the interval, if it is lower."""
 
 
 def span(rows: Sequence[Estimate]) -> list[float]:
     """Return the least and greatest value to show. An interval from a few cases can be far wider than they are."""
-    shown = [x for row in rows for x in (row.mean, *(row.values or (row.low, row.high))) if math.isfinite(x)]
+    shown = [x for row in rows for x in (row.mean, *(row.values or (row.low, row.high, row.worst))) if math.isfinite(x)]
     return [min(shown), max(shown)]
 
 
@@ -59,6 +61,9 @@ def strips(
     axes.set_xlim(low - room, high + room)
     below, ink = places + 0.3 * has_cases, [INK if has_cases else row.color for row in rows]
     axes.hlines(below, [row.low for row in rows], [row.high for row in rows], ink, linewidth=1.2, zorder=4)
+    if any(row.worst < row.low for row in rows):
+        ends = [min(row.low, row.worst) for row in rows]
+        axes.hlines(below, ends, [row.low for row in rows], ink, ":", linewidth=1.2, zorder=4)
     axes.scatter([row.mean for row in rows], below, 11, ink, marker="D", linewidths=0, zorder=4)
     for value, text in (marks or {}).items():
         axes.axvline(value, color=GREY, linewidth=0.8, linestyle="--" if value else "-")

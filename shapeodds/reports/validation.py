@@ -4,6 +4,7 @@ from ..colors import CHART, Color, chart_color
 from ..result import Result
 from ..study.validation import methods_paragraph
 from ..study.validation.case import DRAWN
+from ..study.validation.report import needs_more_cases
 from ..study.validation.summary import judged
 from ..study.validation.tables import PAIRED
 from ..tables import Row, grouped
@@ -13,6 +14,7 @@ from .plots import GREY, Estimate
 VERDICTS: dict[str, Color] = {"non-inferior": CHART[2], "inferior": CHART[1], "inconclusive": GREY}
 PLAIN = {
     "non-inferior": "is as good as the raters{} (within the margin)",
+    "few cases": "looks as good as the raters{}, but it takes more cases to be sure",
     "inferior": "is worse than the raters{}",
     "inconclusive": "may or may not be as good as the raters{}",
 }
@@ -61,7 +63,7 @@ def pages(result: Result, illustrated: bool) -> list[Page]:
 
 def _answer(model: str, verdicts: list[Row]) -> str:
     """Return a model's verdicts without a statistical term."""
-    found = grouped(verdicts, "verdict")
+    found = grouped([row | {"verdict": "few cases"} if needs_more_cases(row) else row for row in verdicts], "verdict")
 
     def where(rows: list[Row]) -> str:
         if len(verdicts) > 2:
@@ -110,8 +112,8 @@ def _verdict_figures(page: Page, verdicts: list[Row], many: bool) -> list[Figure
         for structure, own in grouped(rows, "structure").items()
     }
     caption = ("Dots are cases. " if many else "") + (
-        "The diamond is the mean difference, with its 95% CI. Wholly to the right of the margin is non-inferior "
-        "(green), and wholly to its left is inferior (orange)."
+        "The diamond is the mean difference, with its 95% CI. A dotted line goes on to the worst case that rare misses "
+        "could hide. Wholly to the right of the margin is non-inferior (green), and to its left inferior (orange)."
     )
     for model, rows in (grouped(verdicts, "model") if many else {"": verdicts}).items():
         keys = [key for key in ("model", "structure") if len(grouped(rows, key)) > 1] or ["model"]
@@ -123,6 +125,7 @@ def _verdict_figures(page: Page, verdicts: list[Row], many: bool) -> list[Figure
                 row["ci_high"],
                 cases.get((row["model"], row["structure"]), ()),
                 VERDICTS[row["verdict"]],
+                row["worst_case"],
             )
             for row in rows
         ]

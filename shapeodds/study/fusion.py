@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,7 +97,7 @@ def fuse(case: Case, options: Options, progress: Progress) -> tuple[list[Fused],
         )
     groups = _groups(structures, options.exclusive)
     fits: dict[Structure, Fit] = {}
-    failures = []
+    failures, concerned = [], defaultdict[str, list[str]](list)
     for group, step in zip(groups, steps(groups, progress), strict=True):
         masks, abstained = _numbered(group, raters)
         settings: dict[str, Any] = {"smoothness": options.smoothness, "by_object": options.by_object, "progress": step}
@@ -108,7 +109,9 @@ def fuse(case: Case, options: Options, progress: Progress) -> tuple[list[Fused],
             failures.append(type(error)(f"{_title(group)} has no consensus. {error}"))
             continue
         fits |= zip(group, joint.fits, strict=True)
-        notes += [note if len(group) > 1 else f"{_title(group)}: {note}" for note in joint.notes]
+        for note in joint.notes:
+            concerned[note] += [_title(group)] if len(group) == 1 else []
+    notes += [f"{', '.join(names)}: {note}" if names else note for note, names in concerned.items()]
     if not any(map(is_drawn, fits)) and failures:
         raise failures[0]
     if not options.exclusive:

@@ -151,7 +151,7 @@ def test_many_structures_share_their_figures(tmp_path):
 
 def test_a_note_on_every_structure_of_every_case_is_given_once(tmp_path):
     result = in_memory(["a", "b", "c", "d"], slices=slice(10), anonymous=True)[0]
-    assert sum("edge of the scan" in note for note in result.table("notes")["note"]) == 8
+    assert sum("edge of the scan" in note for note in result.table("notes")["note"]) == 2
     result.facts["failed"] = {"torn": "It is torn."}
     result.notes[:0] = ["The raters have changed since.", "Case torn failed: It is torn."]
     page = text(reports.write_report(result, tmp_path))

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 from shapeodds import files
-from shapeodds.study.cohort.statistics import describe
 from shapeodds.study.validation import methods_paragraph
-from shapeodds.study.validation.summary import verdict
+from shapeodds.study.validation.verdict import judge
 from Testing.tests.cohort.studies import QUICK, blob, save
 from Testing.tests.validation.models import CASES, RATERS, dice, model, outline, rows, write
 
@@ -26,7 +25,7 @@ def cohort(root, cases, **options):
     return files.cohort(root / "in", root / "cohort", **QUICK, **options)
 
 
-def test_one_more_rater_passes_and_half_double_and_missing_fail(study, tmp_path):
+def test_one_more_rater_needs_more_cases_and_half_double_and_missing_fail(study, tmp_path):
     models = [
         model(tmp_path / "peer"),
         model(tmp_path / "half", lambda case: outline(case, scale=0.5)),
@@ -35,13 +34,14 @@ def test_one_more_rater_passes_and_half_double_and_missing_fail(study, tmp_path)
     ]
     result = validate(study, models)
     peer, half, double, forgetful = rows(result)
-    assert [row["verdict"] for row in rows(result)] == ["non-inferior", "inferior", "inferior", "inferior"]
+    assert [row["verdict"] for row in rows(result)] == ["inconclusive", "inferior", "inferior", "inferior"]
     assert (half["coverage"], half["volume_bias"], double["excess"]) == pytest.approx((0.5, -50, 1), rel=0.1)
     assert (forgetful["misses"], forgetful["found"], forgetful["missed"], forgetful["cases"]) == (6, 6, 6, 12)
     assert {row["case"] for row in rows(result, "worst-cases", model="forgetful")[:6]} == set(CASES[1::2])
     [between] = rows(result, "model-comparison", model="peer", other="half")
     assert between["difference"] == pytest.approx(peer["dice"] - half["dice"]) and between["ci_low"] > 0
-    assert result.conclusion.splitlines()[1].startswith("peer is non-inferior on label_1")
+    assert result.conclusion.splitlines()[1].endswith(f"would take about {peer['cases_needed']} cases like these.")
+    assert peer["worst_case"] < -0.05 < peer["ci_low"] and 30 < peer["cases_needed"] < 70
     assert "No correction" in methods_paragraph(result) and "Brier" not in methods_paragraph(result)
 
 
@@ -134,10 +134,28 @@ DIFFERENCES = {
 @pytest.mark.parametrize("kind", DIFFERENCES)
 @pytest.mark.parametrize("cases", [20, 60])
 def test_intervals_cover_and_a_model_at_the_margin_rarely_passes(kind, cases):
-    found = map(describe, DIFFERENCES[kind](np.random.default_rng(0), (3000, cases)) - 0.05)
-    verdicts = np.array([verdict(row["ci_low"], row["ci_high"], 0.05) for row in found])
-    assert 0.93 <= np.mean(verdicts == "inconclusive") <= 0.97
-    assert np.mean(verdicts == "non-inferior") <= 0.06
+    found = [judge(own, 0.8, 0.05) for own in DIFFERENCES[kind](np.random.default_rng(0), (1500, cases)) - 0.05]
+    assert 0.93 <= np.mean([row["ci_low"] < -0.05 < row["ci_high"] for row in found]) <= 0.975
+    assert np.mean([row["verdict"] == "non-inferior" for row in found]) <= 0.06
+
+
+@pytest.mark.parametrize(
+    ("cases", "missed", "sd"), [(20, 0.06, 0.06), (20, 0.01, 0.01), (45, 0.06, 0.005), (100, 0.02, 0)]
+)
+def test_a_model_that_is_at_the_margin_by_rare_misses_rarely_passes(cases, missed, sd):
+    rng = np.random.default_rng(0)
+    usual = rng.normal((0.9 * missed - 0.05) / (1 - missed), sd, (600, cases))
+    found = [judge(own, 0.9, 0.05) for own in np.where(rng.random(usual.shape) < missed, -0.9, usual)]
+    assert np.mean([row["verdict"] == "non-inferior" for row in found]) <= 0.06
+
+
+def test_without_any_spread_the_worst_case_is_the_rule_of_three():
+    assert judge([0.0] * 300, 0.9, 0.05)["worst_case"] == pytest.approx(-0.9 * 3 / 300, rel=0.02)
+    needed = judge([0.0] * 10, 0.9, 0.05)["cases_needed"]
+    assert [judge([0.0] * cases, 0.9, 0.05)["verdict"] for cases in (needed - 3, needed)] == [
+        "inconclusive",
+        "non-inferior",
+    ]
 
 
 def test_slices_that_a_rater_skipped_count_against_nobody(tmp_path):

@@ -39,6 +39,8 @@ def conclusion(found: Tables, facts: Mapping[str, Any]) -> str:
             if (own := by_verdict.get(name))
         ]
         lines.append(f"{model}, of {len(rows)} structures: {'; '.join(listed)}.")
+        if few := sum(map(needs_more_cases, rows)):
+            lines[-1] += f" On {few} it is within the margin, but the cases are too few to rule out rare failures."
     if len(found["model-comparison"]) <= MAX_NAMED:
         lines += [_comparison_line(row) for row in found["model-comparison"] if not math.isnan(row["ci_low"])]
     return "\n".join(lines)
@@ -51,10 +53,18 @@ def _verdict_line(row: Row) -> str:
     if math.isnan(row["ci_low"]):
         return f"{start}: a verdict takes two cases in which somebody drew it, each with two raters."
     blank = f" It drew nothing in {counted(row['misses'], 'case')}." if row["misses"] else ""
+    meaning = MEANINGS[row["verdict"]]
+    if needs_more_cases(row):
+        meaning = "it is within the margin on these cases, but they are too few to rule out rare failures"
+        blank += f" That would take about {row['cases_needed']} cases like these." if "cases_needed" in row else ""
     return (
-        f"{start}: {MEANINGS[row['verdict']]}. Its Dice is {row['dice']:.3f} and theirs {row['raters_dice']:.3f}, a "
+        f"{start}: {meaning}. Its Dice is {row['dice']:.3f} and theirs {row['raters_dice']:.3f}, a "
         f"difference of {_interval(row)} over {counted(row['cases'], 'case')}.{blank}"
     )
+
+
+def needs_more_cases(row: Row) -> bool:
+    return row["verdict"] == "inconclusive" and row["ci_low"] > -row["margin"]
 
 
 def _comparison_line(row: Row) -> str:
@@ -98,20 +108,7 @@ def notes(found: Tables, results: Mapping[str, Result], facts: Mapping[str, Any]
             f"A structure has only one rater to compare with in {quoted(grouped(single, 'case'), MAX_NAMED)}. "
             "There it does not count towards the verdict."
         )
-    # A failure that no case showed cannot widen the interval. One costs a case all of the raters' Dice.
-    passed = [row for row in found["validation"] if row["verdict"] == "non-inferior"]
-    unseen = [row["cases"] for row in passed if _unseen_rate(row["cases"]) * row["raters_dice"] > row["margin"]]
-    if unseen:
-        said.append(
-            f"{min(unseen)} cases cannot rule out rare failures: one that strikes {_unseen_rate(min(unseen)):.0%} of "
-            "cases may be in none of them. Judge such failures on more cases."
-        )
     return said + shared_notes(found["notes"], facts["cases"])
-
-
-def _unseen_rate(cases: int) -> float:
-    """Return the upper 95% confidence limit of the rate of something that never happened in so many cases."""
-    return 1 - 0.05 ** (1 / cases)
 
 
 def methods_paragraph(result: Result) -> str:
@@ -128,8 +125,10 @@ def methods_paragraph(result: Result) -> str:
         "A missing or empty prediction counted as a miss. Two empty masks counted as full agreement, and a case in "
         "which the model and all raters drew nothing was counted apart.",
         "The 95% confidence interval of the mean difference over cases was Student's, widened on the side of any "
-        f"skewness by its Cornish-Fisher term. A model was non-inferior if the interval lay above "
-        f"-{facts['margin']:g}, inferior if it lay below, and otherwise the result was inconclusive.",
+        f"skewness by its Cornish-Fisher term. A model was inferior if the interval lay below "
+        f"-{facts['margin']:g}. It was non-inferior if the interval lay above, and a one-sided 95% bound did too that "
+        "allows for any rate of complete misses that the sample may not have shown. Otherwise the result was "
+        "inconclusive.",
         *(["No correction was made for multiple verdicts."] if len(result.table("validation")["model"]) > 1 else []),
         f"Surface Dice and added path length at a tolerance of {settings['surface_tolerance']:g} {facts['unit']}, the "
         "95th-percentile Hausdorff distance, coverage and excess were averaged over the same pairs; distances are "

@@ -15,6 +15,7 @@ from ..cohort.tables import metric_row
 from . import Options, report
 from .case import ABSENT, DRAWN
 from .tables import PAIRED, SCHEMA
+from .verdict import judge
 
 WORST = 10
 """How many cases of each model are listed for review."""
@@ -88,11 +89,6 @@ def summarise(outcomes: Mapping[str, Result | str], cohort: Result, options: Opt
     return in_unit(result, cohort.facts.get("unit", "mm"))
 
 
-def verdict(low: float, high: float, margin: float) -> str:
-    """Return what the confidence interval of a difference in Dice shows."""
-    return "non-inferior" if low > -margin else "inferior" if high < -margin else "inconclusive"
-
-
 def _check_usable(model: str, rows: list[Row], results: Mapping[str, Result]) -> None:
     """Refuse a model whose files are at fault, and not its outlines. Calling that inferior would be wrong."""
     causes = [cause for result in results.values() if (cause := result.facts["unusable"].get(model))]
@@ -114,15 +110,13 @@ def judged(cases: list[Row]) -> list[Row]:
 
 
 def _verdict_row(cases: list[Row], margin: float) -> Row:
-    difference = describe((row["difference"] for row in cases), 1)
+    figures = means(cases, f"{PAIRED} raters_dice difference brier")
     return {
-        **means(cases, f"{PAIRED} raters_dice difference brier"),
+        **figures,
         **detections(cases),
-        "verdict": verdict(difference["ci_low"], difference["ci_high"], margin),
+        **judge((row["difference"] for row in cases), figures["raters_dice"], margin),
         "margin": margin,
         "cases": len(cases),
-        "ci_low": difference["ci_low"],
-        "ci_high": difference["ci_high"],
         "misses": sum(row["status"] != DRAWN for row in cases),
         "undefined_distances": sum(math.isnan(row["hd95"]) for row in cases),
     }

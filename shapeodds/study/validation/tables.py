@@ -17,9 +17,9 @@ SCHEMA = tables.SCHEMA | Schema(
     {
         "validation": (
             "Each model against the raters",
-            "model structure verdict margin cases dice raters_dice difference ci_low ci_high surface_dice hd95 "
-            f"added_path_length volume_bias coverage excess {DETECTION} misses absent_cases undefined_distances "
-            "brier calibration_error",
+            "model structure verdict margin cases dice raters_dice difference ci_low ci_high worst_case cases_needed "
+            f"surface_dice hd95 added_path_length volume_bias coverage excess {DETECTION} misses absent_cases "
+            "undefined_distances brier calibration_error",
         ),
         "validation-means": (
             "Means over the cases, for the model and for the raters",
@@ -39,7 +39,16 @@ SCHEMA = tables.SCHEMA | Schema(
     {
         "model": Heading("Model", "The model"),
         "other": Heading("Other model", "The model that it is compared with"),
-        "verdict": Heading("Verdict", "Whether the interval of the difference lies above minus the margin, or below"),
+        "verdict": Heading(
+            "Verdict",
+            "Non-inferior if the interval and the worst case lie above minus the margin",
+        ),
+        "worst_case": Heading(
+            "Worst case", "The lowest difference that fits, allowing for rare misses that so few cases could hide"
+        ),
+        "cases_needed": Heading(
+            "Cases needed", "If only the worst case prevents a pass: about how many cases like these would give one"
+        ),
         "margin": Heading("Margin", "How far the Dice may fall below the raters' and be non-inferior"),
         "rank": Heading("Rank", "1 is where the model falls furthest below the raters"),
         "status": Heading(
