@@ -1,4 +1,4 @@
-"""Shape clustering: a mixture of parameter maps, fitted by EM over clusters and poses. `model.fit` has the steps."""
+"""Shape clustering: a mixture of parameter maps, fitted by EM over clusters and poses. `fitting.fit` has the steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

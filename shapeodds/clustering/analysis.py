@@ -21,12 +21,13 @@ from ..tables import in_unit
 from . import STRUCTURES, FitOptions, Options, ShapeOptions, report, storage
 from .design import Design, SubjectTable, check_columns, join
 from .em import TOLERANCE, solve_maps
+from .fitting import fit
 from .groups import association
-from .model import Clusters, fit
+from .model import Clusters
 from .modes import Modes
 from .shapes import Shape
 from .storage import OutputGrid
-from .subjects import from_arrays, from_segmentations
+from .subjects import Subjects, from_arrays, from_segmentations
 
 DEFAULT_ATLASES = 20
 MAX_DEVIATIONS = 10
@@ -206,11 +207,8 @@ def assign(
     result: Result, segmentations: Iterable[Segmentation], *, progress: Progress | None = None, **options: Any
 ) -> Result:
     """Assign new shapes to the clusters of `result`, with its alignment and by default its choice of segments."""
-    chosen, model, was_split = (
-        ShapeOptions(**options),
-        storage.load_model(result),
-        result.settings["segments_as_shapes"],
-    )
+    chosen, model = ShapeOptions(**options), storage.load_model(result)
+    was_split = result.settings["segments_as_shapes"]
     split = was_split if chosen.segments_as_shapes is None else chosen.segments_as_shapes
     structures = (
         chosen.structures or model.structures or (None if was_split or split else result.settings["structures"])
@@ -221,6 +219,7 @@ def assign(
         )
     chosen = ShapeOptions(structures=structures, segments_as_shapes=split, merge_structures=not model.structures)
     subjects = from_segmentations(segmentations, chosen, part(progress, 0, 0.3), complete=False)
+    _check_unit(result.facts.get("unit"), subjects)
     found = model.assign(subjects.shapes, part(progress, 0.3, 1))
     assigned = Result(
         "assign",
@@ -233,6 +232,14 @@ def assign(
         arrays=storage.patch_arrays(found.patches),
     )
     return in_unit(assigned, subjects.unit)
+
+
+def _check_unit(unit: str | None, subjects: Subjects) -> None:
+    """Refuse new shapes whose lengths mean something else than the clusters' do. Format 1 does not say what that is."""
+    if unit == "mm" and subjects.unit == "px":
+        raise ShapeOddsError("The clusters are in mm, but the new pictures do not state a pixel size. Give pixel_size.")
+    if unit == "px" and any(grid.units and grid.unit == "mm" for grid in subjects.grids.values()):
+        raise ShapeOddsError("The clusters are in pixels, but the new shapes are in mm. Cluster again with pixel_size.")
 
 
 def posed(result: Result, row: int) -> list[Mask]:
@@ -272,13 +279,8 @@ def _mode_surfaces(
     step = (
         f"mode-{mode + 1}-{'plus' if deviations > 0 else 'minus'}-{abs(deviations):g}sd" if deviations else "mean-shape"
     )
-    return [
-        replace(
-            modes.surface(index, mode, deviations, to_world),
-            name=_joined(f"cluster-{cluster}" * bool(cluster), step, name),
-        )
-        for index, name in enumerate(structures or [""])
-    ]
+    prefix, surfaces = f"cluster-{cluster}" * bool(cluster), modes.surfaces(mode, deviations, to_world)
+    return [replace(e, name=_joined(prefix, step, name)) for e, name in zip(surfaces, structures or [""], strict=True)]
 
 
 def map_name(cluster: int, structure: str = "") -> str:

@@ -49,9 +49,11 @@ class Design:
         labels, names, notes = _categories(groups), np.array(subjects, object), []
         if (labels == "").any():
             notes.append(f"Left out of the comparison, for want of a group: {quoted(names[labels == ''])}.")
-        columns = [np.zeros((len(labels), 0))]
+        columns, adjusted_for = [np.zeros((len(labels), 0))], []
         for name, values in covariates.items():
             columns.append(_covariate(name, np.where(labels == "", "", _categories(values)), names))
+            # Numbers with a unit, such as "54 y", are categories too, which this shows.
+            adjusted_for.append(name + f" ({columns[-1].shape[1]} categories)" * (columns[-1].shape[1] > 2))
             if (missing := np.isnan(columns[-1]).any(axis=1) & (labels != "")).any():
                 notes.append(f'Left out of the comparison, for want of "{name}": {quoted(names[missing])}.')
                 labels[missing] = ""
@@ -67,7 +69,7 @@ class Design:
         if len(sizes) - len(small) < 2:
             found = ", ".join(f'"{name}" has {size}' for name, size in sizes.items()) or "no shape has a group"
             raise ShapeOddsError(f"A comparison needs two groups of {MIN_GROUP} or more shapes, but {found}.")
-        design = Design(labels, np.hstack(columns), list(covariates), None, notes)
+        design = Design(labels, np.hstack(columns), adjusted_for, None, notes)
         return replace(design, reference=reference and _find(reference, design.names, "group"))
 
 
@@ -85,8 +87,15 @@ def join(table: SubjectTable, shapes: Sequence[Shape], options: GroupOptions) ->
     """Return the design that a table gives. Its column of names is the one that names the most shapes."""
     subjects = [shape.name for shape in shapes]
     matches = {heading: _rows_by_name(cells, subjects) for heading, cells in table.items()}
-    heading = max(matches, key=lambda each: sum(map(bool, matches[each])))
+    named = {heading: sum(map(bool, rows)) for heading, rows in matches.items()}
+    heading = max(named, key=named.__getitem__)
     rows = matches[heading]
+    # Row numbers can pass for the names of numbered subjects.
+    if any(rows) and (rivals := [each for each in table if named[each] == named[heading] and matches[each] != rows]):
+        raise ShapeOddsError(
+            f'In {options.subjects}, both "{heading}" and "{rivals[0]}" could hold the shapes\' names, in different '
+            "orders. Remove the column that does not."
+        )
     if not any(rows):
         raise ShapeOddsError(
             f"No column of {options.subjects} holds the shapes' names, such as {quoted(subjects, 3)}. "

@@ -50,6 +50,11 @@ class Mixture:
     def log_joint(self, placement: Placement) -> float:
         return self.log_likelihood(placement.patch, placement.cluster) + math.log(self.weights[placement.cluster])
 
+    def margins(self, labels: NDArray, log_likelihoods: NDArray, runners_up: Sequence[Placement | None]) -> NDArray:
+        """Return how much likelier each shape is in its cluster than in the next best."""
+        others = [self.log_joint(each) if each else np.nan for each in runners_up]
+        return log_likelihoods + np.log(self.weights[labels]) - others
+
     def search(
         self, thumbnails: Thumbnails, rows: Sequence[int], clusters: Sequence[int], keep: int, progress: Progress | None
     ) -> list[list[Placement]]:
@@ -128,9 +133,15 @@ class EM:
     """One run from a start. The objective is the log-likelihood of shapes and labels less the maps' penalty."""
 
     def __init__(
-        self, thumbs: Thumbnails, frame: Frame, labels: NDArray, poses: list[Pose], choices: NDArray, progress: Progress
+        self,
+        thumbnails: Thumbnails,
+        frame: Frame,
+        labels: NDArray,
+        poses: list[Pose],
+        choices: NDArray,
+        progress: Progress,
     ) -> None:
-        self.thumbnails, self.shapes, self.frame = thumbs, thumbs.shapes, frame
+        self.thumbnails, self.shapes, self.frame = thumbnails, thumbnails.shapes, frame
         self.choices = choices
         """Whether each shape may move to each cluster."""
         self.clusters = range(labels.max() + 1)

@@ -17,7 +17,7 @@ from ..surfaces import vertex_normals
 from .design import Design
 from .distances import Alignment
 from .modes import Modes
-from .template import Deformations
+from .template import Deformations, by_surface
 
 ALPHA = 0.05
 SMOOTHING_PASSES = 2, 24
@@ -25,6 +25,8 @@ SMOOTHING_PASSES = 2, 24
 were set by hand on dents of 5 to 7 mm radius in hippocampi."""
 RESISTANT_PASSES, RIDGE = 4, 1e-3
 """The ridge leaves out a motion that barely moves the surface, as the rotation of a ball."""
+PERMUTATIONS_A_PAIR = 50
+"""With fewer, no pair of many groups could be significant once its p-value is adjusted for their number."""
 BATCH_VALUES = 2_000_000
 
 
@@ -44,6 +46,8 @@ class Comparison:
         At each vertex, corrected for the whole surface.
     surfaces : list of Surface
         Each structure's mean surface, with those values.
+    notes : list of str
+        Name the shapes and groups that were left out.
     """
 
     group: str
@@ -55,6 +59,7 @@ class Comparison:
     areas: NDArray
     """Each vertex's share of the surface."""
     surfaces: list[Surface]
+    notes: list[str]
 
     def __repr__(self) -> str:
         return f"<Comparison of {self.title}: p = {self.p_value:.3g}>"
@@ -79,11 +84,12 @@ def compare(
     progress: Progress | None = None,
 ) -> list[Comparison]:
     """Compare each pair of groups, or each with the reference, after all at once if there are more than two."""
-    template, mean, labels = modes.template, modes.deformation(), design.groups
-    surfaces, indices = zip(*(template.surface(mean, k, to_world) for k in range(len(template.distance))), strict=True)
+    template, labels = modes.template, design.groups
+    surfaces, indices = template.surfaces(modes.deformation(), to_world)
     areas = np.concatenate([np.linalg.norm(vertex_normals(each), axis=1) for each in surfaces])
     areas /= areas.sum()
-    moved, motions = template.displacements(shapes, np.hstack(indices)), template.motions(np.hstack(indices))
+    # In voxels, so that what counts as rounding does not depend on the unit of length.
+    moved, motions = template.displacements(shapes, indices) / template.frame.step, template.motions(indices)
     basis = np.vstack([*motions, np.ones(len(areas), np.float32)])
     amounts = _resistant_fit(moved, basis, areas)
     # Pose, size and proportions vary widely, and would hide a thicker wall. Bending would hide a small dent too.
@@ -97,23 +103,21 @@ def compare(
         [(reference, name) for name in names if name != reference] if reference else itertools.combinations(names, 2)
     )
     tested: list[Sequence[str]] = [*([names] if len(names) > 2 else []), *pairs]
-    found = []
+    found, permutations = [], max(permutations, PERMUTATIONS_A_PAIR * (len(tested) - 1))
     for index, members in enumerate(tested):
         report = part(progress, index / len(tested), (index + 1) / len(tested))
         rows = np.isin(labels, members)
         indicators = (labels[rows, None] == np.array(members[1:], object)).astype(float)
         nuisance, effect = _bases(indicators, design.covariates[rows], members)
         values, *local = (_residuals(each[rows], nuisance) for each in (moved, *standing_out))
-        orders = np.random.default_rng(seed).permuted(np.tile(np.arange(rows.sum()), (permutations + 1, 1)), axis=1)
-        orders[0].sort()
-        p_value, p_values = _permutation_test(values, local, nuisance[:, 1:], effect, areas, orders, report)
+        p_value, p_values = _permutation_test(values, local, nuisance[:, 1:], effect, areas, permutations, seed, report)
         sizes = [int((labels == name).sum()) for name in members]
         if len(members) > 2:
-            found.append(Comparison("", "", sizes, p_value, np.full(len(areas), np.nan), p_values, areas, []))
-            continue
-        difference = effect[:, 0] @ values / (effect[:, 0] @ indicators[:, 0])
-        painted = _painted(surfaces, difference, p_values)
-        found.append(Comparison(members[1], members[0], sizes[::-1], p_value, difference, p_values, areas, painted))
+            group, against, difference, drawn = "", "", np.full(len(areas), np.nan), []
+        else:
+            difference = template.frame.step * effect[:, 0] @ values / (effect[:, 0] @ indicators[:, 0])
+            (against, group), sizes, drawn = members, sizes[::-1], _with_scalars(surfaces, difference, p_values)
+        found.append(Comparison(group, against, sizes, p_value, difference, p_values, areas, drawn, design.notes))
     return found
 
 
@@ -160,10 +164,11 @@ def _permutation_test(
     nuisance: NDArray,
     effect: NDArray,
     areas: NDArray,
-    orders: NDArray,
+    permutations: int,
+    seed: int,
     report: Progress,
 ) -> tuple[float, NDArray]:
-    """Return the overall p-value and each vertex's, from residuals in several `orders`, of which the first is the true.
+    """Return the overall p-value and each vertex's, from the residuals in their true order and in random ones.
 
     Permuting the residuals of the covariates is Freedman and Lane's method. The statistic at a vertex is the share of
     variance that the groups explain: of `values`, or of any `local` ones that point the same way, if that is more.
@@ -171,12 +176,15 @@ def _permutation_test(
     """
     basis, terms = np.c_[effect, nuisance].astype(np.float32), effect.shape[1]
     values, *local = (each / (np.linalg.norm(each, axis=0) + np.float32(1e-4)) for each in (values, *local))
-    largest, means = np.empty((2, len(orders)))
-    batch = max(1, BATCH_VALUES // (basis.shape[1] * len(areas)))
-    for first in range(0, len(orders), batch):
-        report(first / len(orders), "Permuting the groups")
+    (largest, means), rng = np.empty((2, permutations + 1)), np.random.default_rng(seed)
+    batch = max(1, BATCH_VALUES // (basis.shape[1] * max(values.shape)))
+    for first in range(0, len(means), batch):
+        report(first / len(means), "Permuting the groups")
         chosen = slice(first, first + batch)
-        permuted = basis.T[:, orders[chosen]]
+        orders = rng.permuted(np.tile(np.arange(len(basis)), (len(means[chosen]), 1)), axis=1)
+        if not first:
+            orders[0].sort()
+        permuted = basis.T[:, orders]
         plain = permuted @ values
         shares = _explained(plain, terms)
         means[chosen] = shares @ areas.astype(np.float32)
@@ -216,28 +224,25 @@ def _less_surroundings(values: NDArray, surfaces: Sequence[Surface]) -> NDArray:
     return (place - smooth).T
 
 
-def _painted(surfaces: Sequence[Surface], difference: NDArray, p_values: NDArray) -> list[Surface]:
-    ends, limit = np.cumsum([len(each.vertices) for each in surfaces])[:-1], float(abs(difference).max()) or 1.0
-    painted = []
-    for surface, mm, p in zip(surfaces, np.split(difference, ends), np.split(p_values, ends), strict=True):
+def _with_scalars(surfaces: Sequence[Surface], difference: NDArray, p_values: NDArray) -> list[Surface]:
+    limit, drawn = float(abs(difference).max()) or 1.0, []
+    for surface, mm, p in zip(surfaces, by_surface(difference, surfaces), by_surface(p_values, surfaces), strict=True):
         scalars = [
             Column("difference", mm, "mm", "How far the group's surface lies outside the reference's", "Difference"),
             Column("p_value", p, "", "By permutation, corrected for the whole surface", "Corrected p"),
             Column("significant", (p < ALPHA).astype(float), "", f"1 where p is under {ALPHA}", "Significant"),
             Column("significant_difference", mm * (p < ALPHA), "mm", "0 where it is not significant", "Difference"),
         ]
-        painted.append(replace(surface, scalars=scalars, limits=(-limit, limit)))
-    return painted
+        drawn.append(replace(surface, scalars=scalars, limits=(-limit, limit)))
+    return drawn
 
 
 def association(labels: NDArray, groups: NDArray, permutations: int, seed: int) -> float:
     """Return the p-value by permutation of Pearson's chi-squared for the clusters against the groups."""
     grouped = groups != ""
     clusters, members = (np.unique(each[grouped], return_inverse=True)[1] for each in (labels, groups))
-    expected, rng = (
-        np.outer(np.bincount(clusters), np.bincount(members)).ravel() / len(members),
-        np.random.default_rng(seed),
-    )
+    expected = np.outer(np.bincount(clusters), np.bincount(members)).ravel() / len(members)
+    rng = np.random.default_rng(seed)
     statistics = []
     for shuffled in (members, *(rng.permutation(members) for _ in range(permutations))):
         counts = np.bincount(clusters * (members.max() + 1) + shuffled, minlength=len(expected))

@@ -125,16 +125,16 @@ class Partitions:
     def into(self, count: int, restarts: int, rng: np.random.Generator) -> list[tuple[float, NDArray]]:
         """Return different partitions after their inertia, tightest first.
 
-        They come from k-rotations, started from Ward's partition and from `restarts` seedings by k-rotations++.
+        They come from k-means, started from Ward's partition and from `restarts` seedings by k-means++.
         """
         if count == 1:
             return [(0.0, np.zeros(len(self._squares), np.intp))]
         found = {}
         for start in [
             self._cuts[:, -count],
-            *(_k_rotations_plus_plus(self._squares, count, rng) for _ in range(restarts)),
+            *(_k_means_plus_plus(self._squares, count, rng) for _ in range(restarts)),
         ]:
-            inertia, labels = _k_rotations(self._squares, start)
+            inertia, labels = _k_means(self._squares, start)
             _, first = np.unique(labels, return_index=True)
             found[first[labels].tobytes()] = inertia, labels
         return sorted(found.values(), key=lambda each: each[0])
@@ -146,7 +146,7 @@ class Partitions:
         return scipy.cluster.hierarchy.cut_tree(tree)
 
 
-def _k_rotations_plus_plus(squares: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+def _k_means_plus_plus(squares: NDArray, count: int, rng: np.random.Generator) -> NDArray:
     seeds = [rng.integers(len(squares))]
     while len(seeds) < count:
         nearest = squares[seeds].min(axis=0) + 1e-12
@@ -158,13 +158,13 @@ def _k_rotations_plus_plus(squares: NDArray, count: int, rng: np.random.Generato
     return labels
 
 
-def _k_rotations(squares: NDArray, labels: NDArray) -> tuple[float, NDArray]:
+def _k_means(squares: NDArray, labels: NDArray) -> tuple[float, NDArray]:
     """Run Lloyd's iteration on squared distances alone, stopping short of an empty cluster."""
     count = labels.max() + 1
     for remaining in reversed(range(30)):
         shares = np.eye(count)[labels] / np.bincount(labels)
-        rotations = squares @ shares
-        costs = rotations - (shares * rotations).sum(axis=0) / 2
+        means = squares @ shares
+        costs = means - (shares * means).sum(axis=0) / 2
         nearest = costs.argmin(axis=1)
         if not remaining or (nearest == labels).all() or len(np.unique(nearest)) < count:
             break

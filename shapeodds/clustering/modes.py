@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from ..result import Column, Surface
-from .template import Deformations, Template, matrix_function
+from .template import BATCH, Deformations, Template, by_surface, matrix_function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,10 +66,11 @@ class Modes:
         ratios = (volumes - volumes.mean(axis=1, keepdims=True)) * template.sizes.mean() / np.sqrt(len(areas))
         moved = np.c_[moved, (ratios - ratios[usual].mean(axis=0)).astype(np.float32)]
         products, freedom = (moved @ moved[usual].T).astype(float), max(usual.sum() - 1, 1)
-        values, vectors = np.linalg.eigh(products[usual])
+        among = products[usual]
+        total, leading = np.trace(among), [max(len(among) - count, 0), len(among) - 1]
+        values, vectors = scipy.linalg.eigh(among, subset_by_index=leading, overwrite_a=True)
         # What moves the surface by under a thousandth of a voxel is rounding.
-        real = values > max(freedom * (1e-3 * template.frame.step) ** 2, 1e-5 * values[-1])
-        kept = np.flatnonzero(real)[::-1][:count]
+        kept = np.flatnonzero(values > max(freedom * (1e-3 * template.frame.step) ** 2, 1e-5 * values[-1]))[::-1]
         scores = products @ vectors[:, kept] / np.sqrt(values[kept])
         # A mode's sign is arbitrary. Here the surface moves outward on the whole as the score rises.
         scores *= np.where(scores[usual].T @ outward[usual] < 0, -1, 1)
@@ -76,27 +78,31 @@ class Modes:
 
         shares = np.r_[[usual / usual.sum()], (scores / deviations).T * usual / freedom]
         distances = np.zeros((len(shares), *template.distance.shape), np.float32)
-        for first in range(0, len(usual), 32):
-            batch = slice(first, first + 32)
+        for first in range(0, len(usual), BATCH):
+            batch = slice(first, first + BATCH)
             distances += np.tensordot(shares[:, batch].astype(np.float32), shapes.distances[batch], 1)
         rest = (np.tensordot(shares, each, 1) for each in (*logs, shapes.shifts, shapes.pixels))
         regression = Deformations(distances.astype(np.float16), *rest)
-        return Modes(values[kept] / max(values.sum(), 1e-30), deviations, scores, template, regression)
+        return Modes(values[kept] / total, deviations, scores, template, regression)
 
     def deformation(self, mode: int = 0, deviations: float = 0.0) -> Deformations:
         """Return the one shape that lies this many standard deviations along a mode, counted from 0."""
-        rows, weights = ([0, mode + 1], np.array([1, deviations])) if deviations else ([0], np.ones(1))
+        rows, weights = ([0, mode + 1], np.array([1, deviations], "f4")) if deviations else ([0], np.ones(1, "f4"))
         distances, volumes, stretches, shifts, pixels = (
-            np.tensordot(weights, each, 1)[None] for each in vars(self.regression[rows]).values()
+            np.tensordot(weights, each.astype(np.promote_types(each.dtype, np.float32)), 1)[None]
+            for each in vars(self.regression[rows]).values()
         )
         return Deformations(distances, np.exp(volumes), matrix_function(np.exp, stretches), shifts, pixels)
 
-    def surface(self, structure: int, mode: int, deviations: float, to_world: NDArray) -> Surface:
-        """Return a structure of that shape, with how far each vertex has moved out from the mean shape."""
+    def surfaces(self, mode: int, deviations: float, to_world: NDArray) -> list[Surface]:
+        """Return each structure of that shape, with how far each vertex has moved out from the mean shape."""
         template, shape = self.template, self.deformation(mode, deviations)
-        surface, indices = template.surface(shape, structure, to_world)
+        surfaces, indices = template.surfaces(shape, to_world)
+        mean, far = (template.displacements(each, indices)[0] for each in (self.deformation(), shape))
         # The colours keep their meaning along the mode.
-        mean, far = (template.displacements(self.deformation(mode, each), indices)[0] for each in (0, deviations))
         limit = 4 * float(self.standard_deviations[mode]) if len(self.standard_deviations) else 1.0
-        moved = Column("displacement", far - mean, "mm", "How far the surface lies outside the mean", "Displacement")
-        return replace(surface, scalars=[moved], limits=(-limit, limit))
+        meaning = "mm", "How far the surface lies outside the mean", "Displacement"
+        return [
+            replace(surface, scalars=[Column("displacement", moved, *meaning)], limits=(-limit, limit))
+            for surface, moved in zip(surfaces, by_surface(far - mean, surfaces), strict=True)
+        ]

@@ -157,10 +157,11 @@ class Shape:
         sigma = np.sqrt(np.maximum((width / np.linalg.norm(self.axes, axis=0)) ** 2 - 1 / 4, 0))
         sigma[sigma < 0.4] = 0
         margin = np.ceil(3 * sigma).astype(int)
-        image = self.occupancy * np.float32(1 / 255)
-        if margin.any():
-            image = np.pad(image, [(0, 0), *np.c_[margin, margin]])
-            image = scipy.ndimage.gaussian_filter(image, [0, *sigma], truncate=3)
+        image = np.pad(self.occupancy, [(0, 0), *np.c_[margin, margin]]) * np.float32(1 / 255)
+        for layer, own in zip(image, self.occupancy, strict=True) if margin.any() else ():
+            # One structure of several fills little of the image.
+            near = layer[bounding_box(own).grown(margin).shifted(margin).within(Box.of(layer.shape))]
+            near[...] = scipy.ndimage.gaussian_filter(near, sigma, mode="constant", truncate=3)
         to_index = np.linalg.inv(self.axes)
         return image, to_index, to_index @ (self.centre - self.origin) + margin
 

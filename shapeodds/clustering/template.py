@@ -26,6 +26,8 @@ from .pose import Frame, Pose
 from .shapes import Shape
 
 MAX_VOXELS = {2: 160**2, 3: 48**3}
+BATCH = 32
+"""How many distance maps are held in single precision at a time."""
 MIN_SURFACE_DENSITY = 0.02
 """A voxel counts in sums over the surface if the surfaces of this share of the shapes pass through it."""
 _PROBITS = np.array([NormalDist().inv_cdf((level + 0.5) / 256) for level in range(256)], np.float32)
@@ -163,17 +165,19 @@ class Template:
         """
         sampler = interpolation_matrix(indices, self.distance.shape)
         normals, places = self._normals(sampler), self._places(indices)
-        moved, across = np.empty((2, len(deformations.shifts), indices.shape[1]), np.float32)
+        products = (normals[:, None] * np.array([places, normals])[:, None]).reshape(2, -1, indices.shape[1])
         strains = (deformations.stretches - np.eye(len(places))).reshape(*deformations.volumes.shape, -1)
-        for index in range(len(self.centres)):
-            at = indices[0] == index
-            normal, strain = normals[:, at], strains[:, index].astype(np.float32)
-            moved[:, at] = strain @ (normal[:, None] * places[:, at]).reshape(strain.shape[1], -1)
-            moved[:, at] += deformations.shifts[:, index].astype(np.float32) @ normal
-            across[:, at] = 1 + strain @ (normal[:, None] * normal).reshape(strain.shape[1], -1)
-        mean = sampler @ self.distance.ravel()
-        for row, own in enumerate(deformations.distances):
-            moved[row] += self.frame.step * across[row] * (mean - sampler @ own.ravel().astype(np.float32))
+        strains, shifts = strains.astype(np.float32), deformations.shifts.astype(np.float32)
+        voxels = np.unique(sampler.indices)
+        mean, sampler = sampler @ self.distance.ravel(), sampler[:, voxels]
+        moved = np.empty((len(shifts), indices.shape[1]), np.float32)
+        for rows in (slice(first, first + BATCH) for first in range(0, len(moved), BATCH)):
+            own = deformations.distances[rows].reshape(-1, self.distance.size).take(voxels, axis=1)
+            outward = self.frame.step * (mean - (sampler @ own.T.astype(np.float32, order="C")).T)
+            for index in np.unique(indices[0]).astype(int):
+                at = indices[0] == index
+                stretched, across = strains[rows, index] @ products[..., at]
+                moved[rows, at] = stretched + shifts[rows, index] @ normals[:, at] + (1 + across) * outward[:, at]
         return moved
 
     def motions(self, indices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -189,11 +193,15 @@ class Template:
         indices, weights = self.band
         return np.sqrt(self.displacements(deformations, indices) ** 2 @ weights).astype(float)
 
-    def surface(self, shape: Deformations, structure: int, to_world: NDArray) -> tuple[Surface, NDArray]:
-        """Return a structure of one deformation, and its vertices as indices for `displacements`.
+    def surfaces(self, shape: Deformations, to_world: NDArray) -> tuple[list[Surface], NDArray]:
+        """Return each structure of one deformation, and all their vertices as indices for `displacements`.
 
         `to_world` (4, 4) takes the coordinates of the clusters' maps, in 2D after a third across the plane, to RAS.
         """
+        surfaces, indices = zip(*(self._surface(shape, k, to_world) for k in range(len(self.centres))), strict=True)
+        return list(surfaces), np.hstack(indices)
+
+    def _surface(self, shape: Deformations, structure: int, to_world: NDArray) -> tuple[Surface, NDArray]:
         distance, volume = shape.distances[0, structure].astype(np.float32), shape.volumes[0, structure]
         # A mean of thin walls that do not coincide is nowhere negative, so the level is that of the right volume.
         rank = int(np.clip(volume, 0, distance.size - 1))
@@ -223,6 +231,11 @@ class Template:
     @cached_property
     def _slopes(self) -> list[NDArray]:
         return list(np.gradient(self.distance, axis=tuple(range(1, self.distance.ndim))))
+
+
+def by_surface(values: NDArray, surfaces: Sequence[Surface]) -> list[NDArray]:
+    """Split the values at the vertices of several surfaces."""
+    return np.split(values, np.cumsum([len(each.vertices) for each in surfaces])[:-1])
 
 
 def surface_weight(distance: NDArray) -> NDArray:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from shapeodds import clustering, files
-from shapeodds.cli.gallery import gallery_png, gallery_rows
+from shapeodds.reports.gallery import gallery_png, gallery_rows
 from shapeodds.samples import supershapes
 
 from ..harness import show

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from click.testing import CliRunner
+from PIL import Image
 
 from shapeodds import ShapeOddsError, clustering, files
 from shapeodds.cli import main
-from Testing.tests.clustering.shapes import flowers, same_groups
+from Testing.tests.clustering.shapes import flowers, same_groups, subject
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +86,24 @@ def test_a_table_as_people_save_it_gives_the_same_comparison(folder, tmp_path):
     result = compared(folder, tmp_path, text, covariates="age")
     assert [each.values for each in result.table("groups").columns[:5]] == [each.values for each in clean.columns[:5]]
     assert 'not among the shapes: "nobody"' in " ".join(result.notes)
+
+
+def test_row_numbers_are_not_taken_for_the_names_of_numbered_subjects():
+    given = [subject(str(number), mask) for number, mask in enumerate(flowers(3)[0], 1)]
+    table = {"column 1": list("123456"), "id": list("142536"), "kind": list("ababab")}
+    with pytest.raises(ShapeOddsError, match='both "column 1" and "id"'):
+        clustering.analyse(given, table, subjects="s.csv", group="kind")
+
+
+def test_pictures_are_assigned_only_in_the_unit_of_their_clusters(tmp_path):
+    for index, mask in enumerate(flowers(2)[0]):
+        Image.fromarray(mask).save(tmp_path / f"{index}.png")
+    in_mm, in_pixels = (files.cluster(tmp_path, smoothness=1, pixel_size=size) for size in (0.5, None))
+    assert not any(files.assign(in_mm, tmp_path, pixel_size=0.5).table("shapes")["outlier"])
+    with pytest.raises(ShapeOddsError, match="Give pixel_size"):
+        files.assign(in_mm, tmp_path)
+    with pytest.raises(ShapeOddsError, match="in pixels"):
+        files.assign(in_pixels, tmp_path, pixel_size=0.5)
 
 
 def test_subjects_without_a_group_are_named_and_left_out(folder, tmp_path):

@@ -78,6 +78,22 @@ def test_a_dent_is_found_where_it_is_and_as_deep(dented):
     assert other.difference == pytest.approx(-test.difference, abs=1e-4)
 
 
+def test_the_unit_of_length_changes_no_p_value(dented):
+    sides = np.arange(40) % 2
+    [plain], [tiny] = (
+        each.compare_groups(sides) for each in (dented[1], shapeodds.cluster(dented[0], 1, 2**-16, smoothness=2**-64))
+    )
+    assert tiny.p_values == pytest.approx(plain.p_values, abs=0.04)
+    assert tiny.difference * 2**16 == pytest.approx(plain.difference, abs=0.01)
+
+
+def test_a_pair_among_many_groups_can_be_significant_and_whoever_is_left_out_is_named(dented):
+    kinds = [*"aaaaaaaaaaaaaabbbccc", *"ddddddddddddddeee", "f", None, None]
+    found = dented[1].compare_groups(kinds, permutations=100)
+    assert groups.holm([each.p_value for each in found[1:]]).min() < 0.05
+    assert "masks[38]" in found[0].notes[0]
+
+
 def test_random_groups_give_uniform_p_values(dented):
     splits = (np.random.default_rng(seed).permutation(40) % 2 for seed in range(150))
     found = [dented[1].compare_groups(each, permutations=100)[0] for each in splits]
@@ -104,8 +120,7 @@ def test_the_p_value_of_one_place_is_that_of_ordinary_least_squares():
     values = covariates @ [[2.0], [1.0]] + 0.5 * indicators[:, :1] + rng.standard_normal((60, 1))
     nuisance, effect = groups._bases(indicators, covariates, "abc")
     residuals = groups._residuals(values, nuisance)
-    orders = np.array([np.arange(60), *(rng.permutation(60) for _ in range(4000))])
-    p, _ = groups._permutation_test(residuals, [], nuisance[:, 1:], effect, np.ones(1), orders, lambda *_: None)
+    p, _ = groups._permutation_test(residuals, [], nuisance[:, 1:], effect, np.ones(1), 4000, 0, lambda *_: None)
     full, reduced = (sm.OLS(values, sm.add_constant(x)).fit() for x in (np.c_[covariates, indicators], covariates))
     assert p == pytest.approx(full.compare_f_test(reduced)[1], abs=0.02)
     assert groups.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx(

@@ -25,7 +25,7 @@ def cluster(paths: tuple[Path, ...], out: Path, sample: bool, **chosen: Any) -> 
     """
     if bool(paths) == sample:
         raise click.UsageError("Give either files and folders, or --sample.")
-    from ..gallery import write_gallery
+    from ...reports.gallery import write_gallery
 
     with terminal.progress_bar() as progress:
         if sample:

@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
 from .. import clustering
-from ..reports import charts
 from ..result import Result, Surface
 from ..surfaces import vertex_normals
+from . import charts
 
 PIXELS = 200
 R, A, S = np.eye(3)
@@ -34,12 +34,10 @@ class Camera:
     """A square parallel view that holds some surfaces, at one scale from any side."""
 
     def __init__(self, surfaces: Sequence[Surface], right: NDArray, up: NDArray) -> None:
-        points = np.vstack([each.vertices for each in surfaces])
-        self.axes, self.centre = (
-            np.array([right, up, np.cross(right, up)]),
-            (points.min(axis=0) + points.max(axis=0)) / 2,
-        )
-        self.radius = 0.53 * max(np.ptp(points, axis=0).max(), np.ptp(points @ self.axes[:2].T, axis=0).max())
+        points = np.hstack([each.vertices.T for each in surfaces]).copy()
+        self.axes = np.array([right, up, np.cross(right, up)])
+        self.centre = (points.min(axis=1) + points.max(axis=1)) / 2
+        self.radius = 0.53 * max(np.ptp(points, axis=1).max(), np.ptp(self.axes[:2] @ points, axis=1).max())
 
     def see(self, points: NDArray) -> NDArray:
         """Return how far points lie to the right, up and towards the eye, from -1 to 1."""
@@ -49,12 +47,12 @@ class Camera:
 def modes_png(result: Result, cluster: int | None, shares: Sequence[float]) -> bytes:
     """Draw a row for each of the modes with these `shares`: five shapes along it, then the ends overlaid in section."""
     plane = _plane(result)
-    cuts = {"Overlaid": plane} if plane else SECTIONS
     shapes = [[clustering.mode_surfaces(result, k + 1, step, cluster) for step in STEPS] for k in range(len(shares))]
     mean, everything = shapes[0][2], [surface for row in shapes for shape in row for surface in shape]
     points = np.vstack([each.vertices for each in mean])
     # A solid is seen along its shortest extent, which hides least.
     side = ("Left", "Anterior", "Superior")[np.ptp(points, axis=0).argmin()]
+    cuts = {title: Camera(everything, *view) for title, view in ({"Overlaid": plane} if plane else SECTIONS).items()}
     camera, columns = Camera(everything, *(plane or VIEWS[side])), len(STEPS) + len(cuts)
     with charts.figure(1.25 * columns + 0.3, 1.3 * len(shapes) + 0.3) as page:
         for index, (row, all_axes) in enumerate(
@@ -66,10 +64,9 @@ def modes_png(result: Result, cluster: int | None, shares: Sequence[float]) -> b
                 else:
                     _solid(axes, shape, camera)
                 _frame(axes, "" if index else f"{step:+} SD" if step else "Mean" if plane else f"Mean, {side.lower()}")
-            for axes, (title, view) in zip(all_axes[len(STEPS) :], cuts.items(), strict=True):
+            for axes, (title, cut) in zip(all_axes[len(STEPS) :], cuts.items(), strict=True):
                 for step in (0, -2, 2):
-                    shape = row[STEPS.index(step)]
-                    _section(axes, shape, Camera(everything, *view), points.mean(axis=0), _step_color(step))
+                    _section(axes, row[STEPS.index(step)], cut, points.mean(axis=0), _step_color(step))
                 _frame(axes, "" if index else title)
             all_axes[0].set_ylabel(f"Mode {index + 1}, {shares[index]:.0%}")
         return charts.png(page)

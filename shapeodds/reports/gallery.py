@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import matplotlib as mpl
 import matplotlib.image
@@ -14,14 +15,14 @@ from .. import clustering, solver
 from ..colors import Color, chart_color
 from ..files import safe_names
 from ..inputs import Box, reframe
-from ..reports import charts
 from ..result import Result
 from ..tables import grouped, rows_of
-from . import meshes
+from . import charts, meshes
 
+Item = TypeVar("Item")
 PIXELS = 120
-COLUMNS = 10
-"""The picture shows this many members of a cluster, evenly from the most typical to the least. The page shows all."""
+COLUMNS, MAX_MEMBERS = 10, 300
+"""The picture and the page show so many members of a cluster, evenly by rank. The page adds every outlier."""
 RED = "#b3261e"
 
 
@@ -38,6 +39,7 @@ class Member:
 @dataclass(frozen=True)
 class Row:
     map: NDArray
+    size: int
     members: list[Member]
 
 
@@ -87,17 +89,22 @@ def gallery_rows(result: Result) -> list[Row]:
     for label, log_odds in enumerate(result.arrays["log_odds"]):
         layers = solver.sigmoid(log_odds).reshape(-1, *frame.shape)
         colors = [chart_color(index) for index in range(len(layers))] if len(layers) > 1 else [chart_color(label)]
-        members = [
-            Member(each["shape"], each["rank"], each["distance"], each["reason"], _picture(patch, box, depth, colors))
-            for each, patch in zip(shapes, patches, strict=True)
-            if each["cluster"] == label + 1
-        ]
+        rows_by_rank = sorted(
+            (row for row, each in enumerate(shapes) if each["cluster"] == label + 1),
+            key=lambda row: shapes[row]["rank"],
+        )
+        shown, members = {*_evenly(rows_by_rank, MAX_MEMBERS)}, []
+        for row in (row for row in rows_by_rank if row in shown or shapes[row]["outlier"]):
+            each, picture = shapes[row], _picture(patches[row], box, depth, colors)
+            members.append(Member(each["shape"], each["rank"], each["distance"], each["reason"], picture))
         probability = reframe(layers.max(axis=0), frame.box, box)
         cuts = [None] if depth is None else [1 if depth == 0 else 0, depth]
-        rows.append(
-            Row(np.vstack([_map(probability, axis) for axis in cuts]), sorted(members, key=lambda each: each.rank))
-        )
+        rows.append(Row(np.vstack([_map(probability, axis) for axis in cuts]), len(rows_by_rank), members))
     return rows
+
+
+def _evenly(items: list[Item], most: int) -> list[Item]:
+    return [items[at] for at in np.unique(np.linspace(0, len(items) - 1, most).round().astype(int))]
 
 
 def _group_map(result: Result, group: str) -> NDArray:
@@ -123,25 +130,18 @@ def gallery_png(rows: list[Row], unit: str = "mm") -> bytes:
     with charts.figure(1.15 * (columns + 1), (0.35 + 1.05 * tall) * len(rows)) as page:
         page.set_layout_engine("none")
         for index, row in enumerate(rows):
-            picks = np.unique(np.linspace(0, len(row.members) - 1, columns).round().astype(int))
-            tiles = [(row.map, f"Cluster {index + 1}\n{len(row.members)} in all", "black")] + [
+            tiles = [(row.map, f"Cluster {index + 1}\n{row.size} in all", "black")] + [
                 (
                     each.picture,
-                    f"{_short(each.name)}\n#{each.rank}: {each.distance:.2g} {unit}",
+                    f"{charts.shortened(each.name, 15)}\n#{each.rank}: {each.distance:.2g} {unit}",
                     RED if each.reason else "black",
                 )
-                for each in (row.members[pick] for pick in picks)
+                for each in _evenly(row.members, columns)
             ]
             for column, (picture, title, color) in enumerate(tiles):
                 width, height = 1 / (columns + 1), 1 / len(rows)
-                axes = page.add_axes(
-                    (
-                        (column + 0.03) * width,
-                        1 - (index + 0.98) * height,
-                        0.94 * width,
-                        3 * tall / (3 * tall + 1.05) * height,
-                    )
-                )
+                corner = (column + 0.03) * width, 1 - (index + 0.98) * height
+                axes = page.add_axes((*corner, 0.94 * width, tall / (tall + 0.35) * height))
                 axes.imshow(picture)
                 axes.set_axis_off()
                 axes.set_title(title, fontsize=7, color=color, pad=2, weight="normal" if column else "bold")
@@ -152,18 +152,18 @@ def _picture(patch: clustering.Patch, box: Box, depth: int | None, colors: list[
     """Return a silhouette, or a solid lit from the upper left over a cut through its middle."""
     layers, width = np.array([reframe(each / 255, patch.box, box) for each in patch.values]), max(box.shape)
     if depth is None:
-        return _painted(layers, None, width, colors)
+        return _colored(layers, None, width, colors)
     whole = layers.sum(axis=0).clip(0, 1)
     clear = 1 - np.maximum.accumulate(whole, axis=depth)
     down, right = (_tile(slope, depth, width) for slope in np.gradient(clear.sum(axis=depth)))
     facing = (1 - 0.35 * (right + (down if depth == 0 else -down))) / np.sqrt(1 + down**2 + right**2)
     # Each voxel shows by as much as it adds to what lies before it.
     seen = (-np.diff(clear, axis=depth, prepend=1) * layers / np.maximum(whole, 1e-3)).sum(axis=depth + 1)
-    solid = _painted(seen, depth, width, colors, (0.35 + 0.8 * facing.clip(0, 1))[..., None])
-    return np.vstack([solid, _painted(layers.take(_middle(whole, depth), depth + 1), depth, width, colors)])
+    solid = _colored(seen, depth, width, colors, (0.35 + 0.8 * facing.clip(0, 1))[..., None])
+    return np.vstack([solid, _colored(layers.take(_middle(whole, depth), depth + 1), depth, width, colors)])
 
 
-def _painted(
+def _colored(
     layers: NDArray, depth: int | None, width: int, colors: list[Color], light: NDArray | float = 1.0
 ) -> NDArray:
     tiles = np.array([_tile(each, depth, width) for each in layers])
@@ -177,10 +177,6 @@ def _tile(values: NDArray, depth: int | None, width: int) -> NDArray:
     square = Box.of([width] * 2).shifted(np.subtract(values.shape, width) // 2)
     zoomed = scipy.ndimage.zoom(reframe(values, Box.of(values.shape), square), PIXELS / width, order=1)
     return zoomed[::-1] if depth else zoomed
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 15 else f"{name[:6]}\u2026{name[-7:]}"
 
 
 def _url(picture: NDArray) -> str:
