@@ -13,19 +13,19 @@ import click
 
 from ..errors import ShapeOddsError
 from ..version import __version__
-from . import options
 
 COMMANDS = {
-    "consensus": "study",
-    "score": "study",
-    "cohort": "study",
-    "validate": "validation",
-    "cluster": "clustering",
-    "assign": "clustering",
-    "atlas-size": "atlas",
-    "segment": "atlas",
+    "demo": ("demo", "Try it on lung nodules that four radiologists outlined."),
+    "consensus": ("consensus", "Fuse raters' segmentations of one scan."),
+    "score": ("consensus", "Judge new segmentations beside the raters' own."),
+    "cohort": ("cohort", "Analyse a whole inter-rater study, with a report."),
+    "validate": ("cohort", "Tell whether a model is as good as a cohort's raters."),
+    "cluster": ("clustering", "Find the kinds of shape among subjects, and how they vary."),
+    "assign": ("clustering", "Assign new shapes to saved clusters."),
+    "atlas-size": ("atlas", "Say how many atlases give the Dice that you need."),
+    "segment": ("atlas", "Segment new scans with atlases."),
 }
-"""The module in `commands` that defines each. It loads on demand, so that no analysis pays for another's options."""
+"""Each command's module, which loads on demand so that none pays for another's options, and its line in the help."""
 WINDOWS = os.name == "nt"
 
 
@@ -35,12 +35,16 @@ class Interrupted(click.ClickException):
 
 class Application(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, *COMMANDS]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return super().get_command(ctx, cmd_name)
-        return getattr(import_module(f"{__name__}.commands.{COMMANDS[cmd_name]}"), cmd_name.replace("-", "_"))
+            return None
+        return getattr(import_module(f"{__name__}.commands.{COMMANDS[cmd_name][0]}"), cmd_name.replace("-", "_"))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # On Windows click would expand every wildcard, even the patterns of --ignore and the "*" of --map.
@@ -102,14 +106,3 @@ def main() -> None:
 
     Start with `shapeodds demo`.
     """
-
-
-@main.command("demo")
-@click.option(
-    "--out", type=options.NEW_FOLDER, metavar="DIR", default="shapeodds-demo", show_default=True, help="Where to write."
-)
-def run_demo(out: Path) -> None:
-    """Try it on lung nodules that four radiologists outlined."""
-    from .demo import run
-
-    run(out)

@@ -26,11 +26,13 @@ scheduler = click.option(
 
 
 @contextmanager
-def cluster(address: str | None) -> Iterator[Executor | None]:
+def cluster(address: str | None, jobs: int | None = None) -> Iterator[Executor | None]:
     """Yield an executor on the cluster at `address`, or None if there is no address."""
     if address is None:
         yield None
         return
+    if jobs:
+        raise click.UsageError("The cluster decides how many cases run at once. Leave out --jobs.")
     try:
         from distributed import Client
     except ImportError as error:

@@ -19,8 +19,9 @@ from ..result import Result
 from ..tables import in_unit
 from .folder import writing
 from .names import PathLike, distinct_stems, list_images, list_scans, safe_name, safe_names, stem
+from .opening import format_of
 from .options import Reading
-from .read import format_of, read_grid, read_segmentations, read_volume
+from .read import read_grid, read_segmentations, read_volume
 from .results import write_result
 
 CASES, LABELS, MISSES = "scans", "labels", "probable-misses"

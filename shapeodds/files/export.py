@@ -10,38 +10,35 @@ import numpy as np
 
 from ..atomic import draft_of
 from ..errors import ShapeOddsError
-from ..inputs import (
-    Box,
-    Grid,
-    Segmentation,
-    covering_box,
-    masks_of,
-    reframe,
-    resample,
-)
+from ..inputs import Box, Grid, Segmentation, covering_box, masks_of, reframe, resample
 from ..options import Choice, Option
 from ..result import Result
 from ..surfaces import isosurface
 from . import dicom
-from .formats import nrrd, segnrrd, writers
+from .formats import closed_mesh, nifti, nrrd, segnrrd
 from .formats.compression import Part
 from .label_maps import label_values, overlap, template, write_picture, write_volume
 from .names import FORMATS, PathLike, as_paths, safe_name, safe_names, suffix
+from .opening import MESHES, PICTURES, format_of
 from .options import EXPORT_FORMATS, Exporting
-from .read import MESHES, PICTURES, format_of
 
 if TYPE_CHECKING:
     from .dicom.series import Series
 
-ENDINGS = {
-    "nifti": ".nii.gz",
-    "metaimage": ".mha",
-    "tiff": ".tif",
-    "rtstruct": ".dcm",
-    "seg": ".dcm",
-    "seg.nrrd": ".seg.nrrd",
+ENDINGS = FORMATS | {
+    "nifti": (".nii.gz", ".nii"),
+    "nrrd": (".nrrd",),
+    "seg.nrrd": (".seg.nrrd",),
+    "metaimage": (".mha",),
+    "tiff": (".tif", ".tiff", ".ome.tif", ".ome.tiff"),
+    "seg": (".dcm",),
+    "rtstruct": (".dcm",),
+    "minc": (".mnc",),
+    "vtk image": (".vtk",),
+    "hdf5": (".h5",),
 }
-"""Of the formats whose extension is not just the first that they may have."""
+"""The extensions that are written, the default first. None is of a header and its data in two files, since those
+cannot appear at once."""
 SUBSTITUTES = {"jpeg": "png", "analyze": "nifti", "biorad": "tiff", "image": "seg"}
 """What is written for a format that would blur the labels or lose the geometry, and for a DICOM series."""
 DICOM_FORMATS = ("rtstruct", "seg")
@@ -84,21 +81,18 @@ def write_segmentation(
     chosen = Option("format", None, Choice(EXPORT_FORMATS), "").check(format)
     if path.suffix.lower() == ".dcm":
         chosen = chosen or _commonest(each for each in kinds.values() if each in DICOM_FORMATS) or "seg"
-    elif path.name.lower().endswith(".seg.nrrd"):
-        chosen = chosen or "seg.nrrd"
-    chosen = chosen or next((each for each in EXPORT_FORMATS if suffix(path) in FORMATS.get(each, ())), None)
-    # A header and its data in two files cannot appear at once.
-    single = [each for each in FORMATS.get(chosen or "", ()) if each not in (".nhdr", ".mhd", ".hdr", ".hdr.gz")]
-    endings = [each for each in single or [ENDINGS.get(chosen or "", "/")] if path.name.lower().endswith(each)]
-    if not (chosen and endings):
+    formats = [chosen] if chosen else EXPORT_FORMATS
+    suited = {ending: each for each in formats for ending in ENDINGS[each] if path.name.lower().endswith(ending)}
+    if not suited:
         raise ShapeOddsError(
             f"{path} is not a name for {chosen or 'a format that ShapeOdds writes'}. End it in .nii.gz, .nii, .nrrd, "
             ".seg.nrrd, .mha, .png, .tif or .dcm, to suit the format."
         )
-    stem = path.name[: -len(endings[0])]
+    ending = max(suited, key=len)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return list(_write(segmentation, path.parent, stem, path.name[len(stem) :], chosen, kinds))
+        stem = path.name[: -len(ending)]
+        return list(_write(segmentation, path.parent, stem, path.name[len(stem) :], suited[ending], kinds))
     except OSError as error:
         raise ShapeOddsError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -147,10 +141,21 @@ def export_consensus(
                 result.notes.append(f"{name}{ending} was not written. {error}")
                 break
             exports |= {path.name: values for path, values in written.items()}
+            if _is_resampled(each, chosen, kinds):
+                result.notes.append(f"{name}{ending} was resampled onto a rater's grid, which can change its volumes.")
     if options.soft_labels:
         exports |= _write_soft_labels(result, outlines[0], folder, kinds)
     if exports:
         result.facts["exports"] = exports
+
+
+def _is_resampled(outline: Segmentation, chosen: str, kinds: Mapping[Path, str]) -> bool:
+    if chosen in (*NAMED_FORMATS, *MESHES, *PICTURES):
+        return False
+    raster, masks = template(outline, [each for each, kind in kinds.items() if kind == chosen])
+    return bool(raster) and any(
+        mask.count != each.mask.count for mask, each in zip(masks, outline.segments, strict=True)
+    )
 
 
 def _without_overlaps(outline: Segmentation, result: Result) -> Segmentation:
@@ -194,10 +199,8 @@ def _own_format(kinds: Iterable[str]) -> str:
 
 
 def _ending(chosen: str, kinds: Mapping[Path, str]) -> str:
-    own = _commonest(suffix(path) or path.suffix.lower() for path, kind in kinds.items() if kind == chosen)
-    if own in (".nii", ".tiff", ".ome.tif", ".ome.tiff", ".mgh", ".gipl.gz") and own in FORMATS.get(chosen, ()):
-        return own
-    return ENDINGS.get(chosen) or {"vtk image": ".vtk", "hdf5": ".h5"}.get(chosen) or FORMATS[chosen][0]
+    own = _commonest(suffix(path) for path, kind in kinds.items() if kind == chosen)
+    return own if own and own in ENDINGS[chosen] else ENDINGS[chosen][0]
 
 
 def _write(
@@ -246,7 +249,7 @@ def _write_one(segmentation: Segmentation, path: Path, chosen: str, kinds: Mappi
     elif chosen in MESHES:
         mask = segmentation.segments[0].mask
         box = mask.box.grown(1)
-        writers.write_mesh(path, isosurface("", mask.on(box), segmentation.grid.part(box), 0.5), same[0])
+        closed_mesh.write(path, isosurface("", mask.on(box), segmentation.grid.stored.part(box), 0.5), same[0])
     else:
         return write_volume(segmentation, path, chosen, same)
     return list(range(1, len(segmentation.segments) + 1))
@@ -290,7 +293,7 @@ def _write_soft_labels(
         if raster:
             channels = [_moved(each, grid, raster.grid) for each in channels]
         path = folder / "soft-labels.nii.gz"
-        writers.write_nifti(path, channels, raster.grid if raster else grid, raster.path if raster else None)
+        nifti.write(path, channels, raster.grid if raster else grid, raster.path if raster else None)
     return {path.name: {name: channel for channel, name in enumerate(names, 1)}}
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +16,18 @@ from ..inputs import (
     Mask,
     Segment,
     Segmentation,
+    in_units_of,
     name_key,
     reframe,
     resample_mask,
     same_lattice,
     union,
 )
-from .formats import Raster, label_names, nrrd, writers
+from .formats import Raster, itk, label_names, mgh, nifti, nrrd, picture
 from .formats.compression import Part
 from .formats.picture import Picture, is_grey
 from .formats.tones import PAPERS
-from .read import ITK_READERS, opened
+from .opening import opened
 
 
 def overlap(segments: Sequence[Segment]) -> bool:
@@ -62,7 +64,9 @@ def template(segmentation: Segmentation, paths: Iterable[Path]) -> tuple[Raster 
     rasters = []
     for path in paths:
         with opened(path) as image:
-            rasters += [image] if isinstance(image, Raster) else []
+            rasters += (
+                [replace(image, grid=in_units_of(segmentation.grid, image.grid))] if isinstance(image, Raster) else []
+            )
     rasters.sort(key=lambda each: (not same_lattice(each.grid, segmentation.grid), -each.grid.box.size))
     for raster in rasters:
         masks = [resample_mask(each.mask, segmentation.grid, raster.grid) for each in segmentation.segments]
@@ -81,16 +85,15 @@ def write_volume(segmentation: Segmentation, path: Path, chosen: str, like: Sequ
         values = [table[name_key(each.name)] for each in segmentation.segments]
     labels, box = painted(masks, values, grid.box)
     if chosen == "nifti":
-        writers.write_nifti(path, [Part(labels, box)], grid, raster.path if raster else None, named)
+        nifti.write(path, [Part(labels, box)], grid, raster.path if raster else None, named)
     elif chosen == "mgh":
         if raster is None:
             raise ShapeOddsError("The consensus reaches outside every rater's grid. Ask for another format.")
-        writers.write_mgh(path, labels, box, grid, raster.path)
+        mgh.write(path, Part(labels, box), grid, raster.path)
     elif chosen == "nrrd" and not (raster and raster.planar and not grid.units and not named):
         nrrd.write_nrrd(path, labels, box, grid, fields=raster.fields if raster and named else None)
     else:
-        assert chosen in ("nrrd", "metaimage", *ITK_READERS)
-        writers.write_with_itk(path, labels, box, grid, bool(raster and raster.planar))
+        itk.write(path, labels, box, grid, bool(raster and raster.planar))
     return values
 
 
@@ -110,27 +113,25 @@ def write_picture(segmentation: Segmentation, path: Path, like: Sequence[Path]) 
     first, palette = next(iter(pictures), None), None
     indices = reframe(*painted([each.mask for each in segments], range(1, len(segments) + 1), grid.box), grid.box)
     colored = [each for each in pictures if not is_grey(each.colors())]
-    indexed = [each for each in colored if each.palette is not None and each.indexed]
+    palettes = [each.palette for each in colored if each.palette is not None and each.indexed]
     if (all(each.color and each.label is None for each in segments) and colored) or all(map(_is_color, segments)):
         colors = [[round(255 * part) for part in each.color or ()] + [255] for each in segments]
         tones = np.array([_ground(colored[0], indices == 0, colors) if colored else [0, 0, 0, 255], *colors], np.uint8)
-        tones, values = (
-            tones if tones[0, 3] < 255 else tones[:, :3],
-            [int.from_bytes(bytes(each[:3])) for each in colors],
-        )
+        tones = tones if tones[0, 3] < 255 else tones[:, :3]
+        values = [int.from_bytes(bytes(each[:3])) for each in colors]
     else:
         tones = np.array([0, *values], np.min_scalar_type(max(values)))
-        if indexed and max(values) < len(indexed[0].palette):  # type: ignore[arg-type]
-            palette = indexed[0].palette
+        if palettes and max(values) < len(palettes[0]):
+            palette = palettes[0]
         elif len(values) == 1 and values[0] >= 255 and _black_on_white(pictures, indices > 0):
             tones, values = tones[::-1], [0]
-    writers.write_picture(path, tones[indices], grid, palette, first)
+    picture.write(path, tones[indices], grid, palette, first)
     return values
 
 
-def _ground(picture: Picture, outside: NDArray, used: list[list[int]]) -> list[int]:
+def _ground(drawn: Picture, outside: NDArray, used: list[list[int]]) -> list[int]:
     """Return the RGBA background of a colour picture: white or another paper, nothing, or else black."""
-    pixels = picture.colors()[outside].astype(np.uint8)
+    pixels = drawn.colors()[outside].astype(np.uint8)
     if pixels.shape[-1] == 4 and np.count_nonzero(pixels[:, 3] == 0) > len(pixels) / 2:
         return [0, 0, 0, 0]
     shares = {
@@ -144,8 +145,8 @@ def _ground(picture: Picture, outside: NDArray, used: list[list[int]]) -> list[i
 def _black_on_white(pictures: Sequence[Picture], inside: NDArray) -> bool:
     """Tell whether most of the pictures are two-tone masks whose light tone is where the consensus is not."""
     votes = 0
-    for picture in pictures:
-        grey = picture.grey()
+    for each in pictures:
+        grey = each.grey()
         top = max(float(grey.max()), 255)
         two_tones = np.mean((grey < top / 4) | (grey > top * 3 / 4)) > 0.9
         votes += bool(two_tones and np.mean((grey > top / 2) != inside) > 0.5)

@@ -1,10 +1,6 @@
 """Paths become segmentations, volumes and cases."""
 
-import re
-import struct
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,69 +12,18 @@ from .. import inputs, threads
 from ..errors import ShapeOddsError
 from ..inputs import Case, Grid, Mask, Segment, Segmentation, Volume
 from ..options import takes
-from ..progress import Progress, part
+from ..progress import Progress
 from . import dicom
-from .formats import (
-    Raster,
-    closed_mesh,
-    first_bytes,
-    itk,
-    label_names,
-    metaimage,
-    mgh,
-    nifti,
-    nrrd,
-    picture,
-    segnrrd,
-    series_error,
-    tiff,
-    tones,
-)
+from .formats import Raster, label_names, segnrrd, series_error, tones, voxelising
 from .formats.closed_mesh import Mesh
 from .formats.label_names import Label
 from .formats.picture import Picture
-from .names import FORMATS, SUFFIXES, THROUGH_SLICER, PathLike, as_paths, distinct_stems, stem, suffix
+from .names import PathLike, as_paths, distinct_stems, stem
+from .opening import format_of, opened
 from .options import Reading
 
 if TYPE_CHECKING:
     from .dicom.series import Series
-
-SIGNATURES = {
-    "dicom": dicom.SIGNATURE,
-    "nrrd": rb"NRRD000",
-    "nifti": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
-    "metaimage": rb"\s*(ObjectType|NDims)\s*[=:]",
-    "png": rb"\x89PNG",
-    "tiff": rb"II[*+]\0|MM\0[*+]",
-    "gif": rb"GIF8",
-    "bmp": rb"BM.{4}\0{4}.{4}[\x0c-\x7c]\0\0\0",
-    "jpeg": rb"\xff\xd8\xff",
-    "ply": rb"ply\r?\n",
-    "vtk image": rb"# vtk DataFile.*STRUCTURED_POINTS",
-    "vtk": rb"# vtk DataFile",
-    "gipl": rb".{252}(\xef\xff\xe9\xb0|\x2a\xe3\x89\xb8)",
-    "mrc": rb".{208}MAP ",
-    "analyze": rb"(\x5c\x01\0\0|\0\0\x01\x5c).{340}\0{4}",
-}
-"""How each format's files start, once they are decompressed."""
-UNLISTED = {".dcm": "dicom", ".h5": "hdf5", ".hdf5": "hdf5", ".he5": "hdf5", ".pic": "biorad", ".rec": "mrc"}
-"""Extensions that are too common for other things to count in a folder."""
-HEADERS = {
-    "nrrd": nrrd.read_header,
-    "nifti": nifti.read_header,
-    "metaimage": metaimage.read_header,
-    "mgh": mgh.read_header,
-}
-ITK_READERS = {
-    "analyze": "NiftiImageIO",
-    "gipl": "GiplImageIO",
-    "minc": "MINCImageIO",
-    "mrc": "MRCImageIO",
-    "vtk image": "VTKImageIO",
-    "hdf5": "HDF5ImageIO",
-    "biorad": "BioRadImageIO",
-}
-PICTURES, MESHES = ("png", "tiff", "gif", "bmp", "jpeg"), ("stl", "ply", "obj", "vtk")
 
 
 @takes(Reading)
@@ -86,9 +31,7 @@ def read_segmentation(
     path: PathLike, *, reference: Grid | None = None, progress: Progress | None = None, **options: Any
 ) -> Segmentation:
     """Read a .seg.nrrd, a label map, a picture, a mesh, an RTSTRUCT or a SEG. Only each segment's box is kept."""
-    reading, path = Reading(**options), Path(path)
-    labels, reading = _described(reading)
-    return _together([_read(path, reading, reference, part(progress))], [path], reference, reading, labels)[0]
+    return read_segmentations([path], reference=reference, progress=progress, **options)[0]
 
 
 @takes(Reading)
@@ -105,7 +48,9 @@ def read_segmentations(
     structure set are filled on its slices, or else on those of their own series, from the folders nearby.
     """
     reading, files = Reading(**options), as_paths(paths)
-    labels, reading = _described(reading)
+    labels = label_names.read_description(Path(reading.label_file)) if reading.label_file else []
+    if reading.ignore_value is None:
+        reading = replace(reading, ignore_value=label_names.ignore_value(labels))
     seen: dict[object, Path] = {}
     for path in files:
         format_of(path)
@@ -163,39 +108,6 @@ def _series(path: Path) -> "Series | None":
 def read_case(paths: Iterable[PathLike] | PathLike, **options: Any) -> Case:
     """Read the raters of one scan, match their structures, and put them on one grid."""
     return inputs.assemble(read_segmentations(paths, **options))
-
-
-def format_of(path: Path) -> str:
-    """Return the format of a file, by its first bytes or else by its extension. Refuse one that cannot be read."""
-    if path.is_dir():
-        raise ShapeOddsError(f"{path} is a folder, not a file. Give the files in it. A scan is given as the reference.")
-    if not path.is_file():
-        raise ShapeOddsError(f"{path} does not exist.")
-    path, start = _header_file(path), b""
-    with _naming(path), suppress(EOFError, zlib.error):
-        start = first_bytes(path, 540)[0]
-    kinds = [kind for kind, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL)]
-    kinds += [kind for kind, endings in FORMATS.items() if suffix(path) in endings]
-    kind = kinds[0] if kinds else UNLISTED.get(path.suffix.lower(), "")
-    if kind:
-        return kind
-    how = THROUGH_SLICER.get(
-        path.suffix.lower(),
-        f"is not in a format that ShapeOdds reads ({', '.join(SUFFIXES)}). Load it in Slicer",
-    )
-    raise ShapeOddsError(f"{path} {how}. Then use ShapeOdds there, or save it as .seg.nrrd.")
-
-
-def _header_file(path: Path) -> Path:
-    return nifti.partner(path) if path.name.lower().endswith((".img", ".img.gz")) else path
-
-
-def _described(reading: Reading) -> tuple[list[Label], Reading]:
-    """Return the labels of the description file, and the options with the ignore value that it gives."""
-    labels = label_names.read_description(Path(reading.label_file)) if reading.label_file else []
-    return labels, reading if reading.ignore_value is not None else replace(
-        reading, ignore_value=label_names.ignore_value(labels)
-    )
 
 
 def _read(path: Path, reading: Reading, reference: Grid | None, progress: Progress) -> Segmentation | Mesh:
@@ -256,10 +168,11 @@ def _together(
     placed = {str(n): each for n, each in enumerate(found) if isinstance(each, Segmentation) and each.drawn.size}
     if meshes and reference is None and placed:
         reference = inputs.common_grid(placed, None)[0]
-    lattice = reference or (closed_mesh.own_lattice(meshes, reading.pixel_size) if meshes else None)
+    elif meshes and reference is None:
+        reference = voxelising.own_lattice(meshes, reading.pixel_size)
     segmentations = [
         replace(
-            closed_mesh.segmentation(each, cast(Grid, lattice)) if isinstance(each, Mesh) else each,
+            voxelising.segmentation(each, cast(Grid, reference)) if isinstance(each, Mesh) else each,
             name=name,
             source=str(path.resolve()),
         )
@@ -292,36 +205,6 @@ def _grid(image: Raster | Picture | Mesh, pixel_size: Sequence[float] | None) ->
     if isinstance(image, Mesh):
         raise ShapeOddsError(f"{image.path} is a mesh, which has no voxels. Give the scan.")
     return image.grid if isinstance(image, Raster) else image.grid(pixel_size)
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Raster | Picture | Mesh]:
-    """Yield a volume's header, a picture or a mesh."""
-    kind = format_of(path)
-    with _naming(path):
-        if kind in MESHES:
-            yield closed_mesh.read(path, kind)
-        elif kind in PICTURES:
-            yield tiff.read(path) if kind == "tiff" else picture.read(path, kind)
-        else:
-            header = _header_file(path)
-            yield HEADERS[kind](header) if kind in HEADERS else itk.read_header(header, ITK_READERS[kind])
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong while it is read."""
-    try:
-        yield
-    except ShapeOddsError:
-        raise
-    except MemoryError as error:
-        raise ShapeOddsError(f"{path} is too large for the memory that is free. Crop it to the structure.") from error
-    except (PermissionError, FileNotFoundError) as error:
-        raise ShapeOddsError(f"{path} cannot be read: {error.strerror} ({error.filename}).") from error
-    except (EOFError, OSError, ValueError, LookupError, OverflowError, struct.error, zlib.error) as error:
-        cause = f"its header lacks or misstates {error}" if isinstance(error, KeyError) else error
-        raise ShapeOddsError(f"{path} is truncated or corrupt: {cause}. Copy or save it again.") from error
 
 
 def _one_layer(raster: Raster) -> Raster:

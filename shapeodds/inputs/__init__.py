@@ -57,6 +57,7 @@ from .placement import common_grid as common_grid
 from .placement import common_unit as common_unit
 from .placement import equally_thick as equally_thick
 from .placement import in_common_units as in_common_units
+from .placement import in_units_of as in_units_of
 from .validation import InvertedMask as InvertedMask
 from .validation import check_geometry_conflicts as check_geometry_conflicts
 from .validation import check_label_values as check_label_values

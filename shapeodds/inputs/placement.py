@@ -66,15 +66,18 @@ def in_common_units(
     model = min((grid for grid in grids if grid.units), key=lambda grid: grid.unit == "px", default=None)
     if model is None:
         return dict(raters), reference
+    found = {name: replace(rater, grid=in_units_of(model, rater.grid)) for name, rater in raters.items()}
+    return found, reference and in_units_of(model, reference)
 
-    def converted(grid: Grid) -> Grid:
-        if grid.unit == "px" and grid.shape == model.shape:
-            return model
-        stored, true = (abs(np.log(grid.voxel_volume / each.voxel_volume)) for each in (model.stored, model))
-        return grid.with_units(model.units) if grid.units is None and stored <= true else grid
 
-    found = {name: replace(rater, grid=converted(rater.grid)) for name, rater in raters.items()}
-    return found, reference and converted(reference)
+def in_units_of(model: Grid, grid: Grid) -> Grid:
+    """Return a grid of the same scan as `model`, which takes the model's unit or pixel size if it states none."""
+    if model.units is None:
+        return grid
+    if grid.unit == "px" and grid.shape == model.shape:
+        return model
+    stored, true = (abs(np.log(grid.voxel_volume / each.voxel_volume)) for each in (model.stored, model))
+    return grid.with_units(model.units) if grid.units is None and stored <= true else grid
 
 
 def common_unit(grids: Mapping[str, Grid]) -> str:

@@ -44,27 +44,19 @@ def raters(tmp_path):
     return files.list_images(study(tmp_path / "in", cases=1) / "case0")
 
 
-def test_help_lists_every_command_without_loading_numpy():
-    script = "import sys, shapeodds.cli as c; c.main(['--help'], standalone_mode=False); print('numpy' in sys.modules)"
+def test_help_lists_every_command_and_its_options_without_loading_numpy():
+    script = """import sys, shapeodds.cli as c
+for words in [[], *([name] for name in c.COMMANDS)]:
+    c.main([*words, '--help'], standalone_mode=False)
+print('numpy' in sys.modules)"""
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert {"demo", "consensus", "score", "cohort", "cluster", "atlas-size", "segment"} <= set(printed.split())
     assert printed.endswith("False\n")
 
 
 def test_consensus_writes_a_result_with_the_options_given(raters, tmp_path):
-    options = [
-        "--smoothness",
-        2,
-        "--threshold",
-        0.4,
-        "--map",
-        "*",
-        "GTV",
-        "--compare-raters",
-        "--log-odds",
-        "--picture",
-    ]
-    ran = run("consensus", *raters, "--out", tmp_path / "out", *options)
+    options = "--smoothness 2 --threshold 0.4 --map * GTV --compare-raters --log-odds --picture"
+    ran = run("consensus", *raters, "--out", tmp_path / "out", *options.split())
     assert (ran.exit_code, ran.stderr) == (0, "")
     assert "from 3 raters" in ran.stdout
     assert "HD95 (mm)" in ran.stdout

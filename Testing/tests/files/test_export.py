@@ -1,6 +1,7 @@
 """Results come back as they went in. Other libraries write the raters and read the consensus."""
 
 import json
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -11,7 +12,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from shapeodds import ShapeOddsError, files
-from shapeodds.inputs import Grid, Mask, Segment, Segmentation, resample_mask, shared
+from shapeodds.files.export import write_like
+from shapeodds.inputs import Grid, Mask, Segment, Segmentation, Units, resample_mask, shared
 from shapeodds.samples import lidc
 from Testing.tests.cohort.studies import APART, QUICK, blob, save, study
 
@@ -162,6 +164,32 @@ def test_meshes_give_a_mesh_of_the_same_voxels(tmp_path, ending):
     read = files.read_segmentation(tmp_path / f"out/consensus{ending}", reference=consensus.grid)
     mask, expected = resample_mask(read.segments[0].mask, read.grid, consensus.grid), consensus.segments[0].mask
     assert shared(mask, expected) == mask.count == expected.count
+    # A mesh keeps the numbers of a scan in microns.
+    microns = replace(consensus, grid=consensus.grid.with_units(Units((1e-3, 1e-3, 1e-3))))
+    (again,) = write_like(microns, tmp_path / f"5{ending}", tmp_path, "again")
+    assert files.read_segmentation(again, reference=microns.grid).segments[0].mask.count == expected.count
+
+
+@pytest.mark.parametrize("ending", [".nii.gz", ".mha", ".nrrd"])
+def test_raters_without_a_unit_get_their_consensus_in_place_beside_a_scan_in_microns(tmp_path, ending):
+    paths, volume = [tmp_path / f"{name}{ending}" for name in "ab"], labels()
+    for path in paths:
+        sitk.WriteImage(sitk.GetImageFromArray(volume), path)
+    metadata = {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2}
+    tifffile.imwrite(scan := tmp_path / "scan.ome.tif", volume, metadata=metadata, photometric="minisblack")
+    result = files.consensus(paths, tmp_path / "out", reference=scan, smoothness=1e-14, soft_labels=True)
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / f"out/consensus{ending}")), volume)
+    soft = nibabel.load(tmp_path / "out/soft-labels.nii.gz").get_fdata().T
+    assert np.mean(np.take([0, 2, 7], soft.argmax(axis=0)) == volume) > 0.95
+    assert not any("resampled" in note for note in result.notes)
+
+
+def test_a_note_says_when_the_label_map_is_coarser_than_the_consensus(tmp_path):
+    for name, step in ("a.nii", 2), ("b.nii", 2), ("c.mha", 1):
+        (image := sitk.GetImageFromArray(labels()[:, ::step, ::step].copy())).SetSpacing((step, step, 1))
+        sitk.WriteImage(image, tmp_path / name)
+    result = files.consensus(files.list_images(tmp_path), tmp_path / "out", smoothness=1)
+    assert any(note.startswith("consensus.nii was resampled") for note in result.notes)
 
 
 def test_raters_who_each_cropped_their_file_lose_nothing_of_the_consensus(tmp_path):

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import shapeodds
 from shapeodds import ShapeOddsError, files
-from shapeodds.cli.commands.study import score as command
+from shapeodds.cli.commands.consensus import score as command
 from Testing.tests.study.cases import SPACING, ball, readers
 
 NEW = ball() | ball(4, (12, 12, 18.4))

@@ -77,9 +77,7 @@ def segment(image: Path, images: Path, labels: Path, out: Path, scheduler: str |
     cropping. It gets a label map in its own format, and volumes.csv has each structure's volume and the Dice to
     expect. Run a folder again to resume. The exit status is 1 if any scan failed or is a probable miss.
     """
-    if scheduler and chosen["jobs"]:
-        raise click.UsageError("The cluster decides how many scans run at once. Leave out --jobs.")
-    with dask.cluster(scheduler) as executor, terminal.progress_bar() as progress:
+    with dask.cluster(scheduler, chosen["jobs"]) as executor, terminal.progress_bar() as progress:
         result = files.segment(
             image, images, labels, out, executor=executor, progress=progress, **options.given(chosen)
         )

@@ -18,7 +18,8 @@ from ...progress import Progress, part
 from .. import dicom
 from ..folder import read_summary
 from ..names import FORMATS, list_images, list_scans, stem, suffix
-from ..read import MESHES, PICTURES, read_segmentation
+from ..opening import MESHES, PICTURES
+from ..read import read_segmentation
 from . import DICOM, LAYOUTS
 from .layout import MaskFile, infer_layout, without_rater_words
 from .manifest import Entry, Listing, read_manifest

@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ...inputs import Segmentation, quoted, reframe, resample_mask
+from ...inputs import Segmentation, in_units_of, quoted, reframe, resample_mask
 from ...result import Result
 from ..export import kinds_of
-from ..formats import writers
+from ..formats import nifti
 from ..formats.compression import Part
 from ..formats.picture import is_grey
+from ..formats.picture import write as write_picture
 from ..label_maps import overlap, painted, pictures_of, template
 from ..names import safe_names
-from ..read import PICTURES, read_volume
+from ..opening import PICTURES
+from ..read import read_volume
 from ..results import load_segmentations
 from .manifest import Listing
 
@@ -79,27 +81,27 @@ def _write_volumes(
 ) -> None:
     if scan:
         volume = read_volume(scan)
-        grid, like = volume.grid, scan if kinds_of([scan])[scan] == "nifti" else None
+        grid, like = in_units_of(outline.grid, volume.grid), scan if kinds_of([scan])[scan] == "nifti" else None
         masks = [resample_mask(each.mask, outline.grid, grid) for each in outline.segments]
         voxels = volume.values
         # A CT's whole numbers take half the room as such.
         short = np.abs(voxels).max() < 2**15 and np.array_equal(voxels, np.rint(voxels))
-        writers.write_nifti(image, [Part(voxels.astype(np.int16 if short else np.float32), grid.box)], grid, like)
+        nifti.write(image, [Part(voxels.astype(np.int16 if short else np.float32), grid.box)], grid, like)
     else:
         raster, masks = template(outline, [path for path, kind in raters.items() if kind == "nifti"])
         grid, like = (raster.grid, raster.path) if raster else (outline.grid, None)
-    writers.write_nifti(label, [Part(*painted(masks, values, grid.box))], grid, like)
+    nifti.write(label, [Part(*painted(masks, values, grid.box))], grid, like)
 
 
 def _write_pictures(outline: Segmentation, values: list[int], label: Path, scan: Path | None, image: Path) -> int:
     """Return how many channels the scan has, or 0 without one."""
     grid = outline.grid
     labels = reframe(*painted([each.mask for each in outline.segments], values, grid.box), grid.box)
-    writers.write_picture(label, labels, grid, None, None)
+    write_picture(label, labels, grid, None, None)
     for picture in pictures_of(grid, [scan] if scan else []):
         pixels = picture.colors()
         pixels = pixels[..., 0] if is_grey(pixels) else pixels[..., :3]
-        writers.write_picture(image, pixels, grid, None, None)
+        write_picture(image, pixels, grid, None, None)
         return 3 if pixels.ndim == 4 else 1
     return 0
 

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -64,6 +65,13 @@ class _Piece(NamedTuple):
     data: bytes
     crc: int
     size: int
+
+
+def save_volumes(path: Path, header: bytes, parts: Iterable[Part], whole: Box, dtype: np.dtype) -> None:
+    """Write a file that is compressed whole, header and all, if its extension says so."""
+    typed = (part._replace(values=part.values.astype(dtype, copy=False)) for part in parts)
+    with path.open("wb") as file:
+        write_volumes(file, typed, whole, header, zipped=path.suffix.lower() in (".gz", ".mgz"))
 
 
 def write_volumes(file: BinaryIO, parts: Iterable[Part], whole: Box, header: bytes = b"", zipped: bool = True) -> None:

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ...errors import ShapeOddsError
+from ...inputs import KJI, Box, Grid, reframe
 from . import LPS_TO_RAS, MAX_PADDING, Raster, first_bytes, grid_of, series_error
 
 HEADER_BYTES = {"GiplImageIO": 256, "MRCImageIO": 1024, "BioRadImageIO": 76}
@@ -65,3 +67,19 @@ def _check_length(path: Path, reader_name: str, voxels: int, itemsize: int) -> N
         return
     if not whole:
         raise EOFError("it ends before its last voxel")
+
+
+def write(path: Path, values: NDArray, box: Box, grid: Grid, planar: bool) -> None:
+    """Write MetaImage or another of ITK's formats, by the path's extension."""
+    import SimpleITK as sitk
+
+    ndim, to_lps = 2 if planar else 3, (LPS_TO_RAS @ grid.stored.to_world)[:, KJI]
+    image = sitk.GetImageFromArray(reframe(values, box, grid.box).reshape(grid.shape[-ndim:]))
+    image.SetSpacing(spacing := grid.stored.spacing[::-1][:ndim])
+    image.SetOrigin(to_lps[:ndim, 3].tolist())
+    image.SetDirection((to_lps[:ndim, :ndim] / spacing).ravel().tolist())
+    try:
+        with _LOCK:
+            sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
+    except RuntimeError as error:
+        raise ShapeOddsError(f"ITK could not write {path.name}. Choose another format.") from error

@@ -1,11 +1,12 @@
-"""FreeSurfer's MGH and MGZ headers."""
+"""FreeSurfer's MGH and MGZ."""
 
 from pathlib import Path
 
 import numpy as np
 
-from ...inputs import spacing_error
+from ...inputs import Grid, spacing_error
 from . import Raster, first_bytes, grid_of, series_error, unsupported
+from .compression import Part, save_volumes
 
 HEADER = np.dtype(
     [
@@ -41,3 +42,10 @@ def read_header(path: Path) -> Raster:
     origin = header["centre"] * placed - np.divide(sizes, 2) @ axes
     grid, dtype = grid_of(sizes, axes, origin, np.eye(4), path), np.dtype(TYPES[header["type"]])
     return Raster(path, grid, dtype, path, 0, "gzip" if zipped else "raw", HEADER_BYTES, padded=True)
+
+
+def write(path: Path, labels: Part, grid: Grid, like: Path) -> None:
+    """Write a label map with the header of `like`."""
+    header, code = bytearray(first_bytes(like, HEADER_BYTES)[0]), 0 if labels.values.dtype == np.uint8 else 1
+    np.frombuffer(header, HEADER, 1)["type"] = code
+    save_volumes(path, bytes(header), [labels], grid.box, np.dtype(TYPES[code]))

@@ -147,3 +147,31 @@ def _deep_colors(path: Path) -> NDArray:
         return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="PNGImageIO"))
     except RuntimeError as error:
         raise ShapeOddsError(f"{path} is 16-bit grey with transparency, or corrupt. Save it as plain grey.") from error
+
+
+def write(path: Path, pixels: NDArray, grid: Grid, palette: NDArray | None, like: Picture | None) -> None:
+    """Write (pages, rows, columns), with any colours on a last axis, calibrated as `like` or `grid`."""
+    from PIL import Image, PngImagePlugin
+
+    from . import tiff
+
+    size = like.pixel_size if like else grid.spacing[::-1] if grid.unit == "mm" else ()
+    if path.suffix.lower() in tiff.SUFFIXES:
+        tiff.write(
+            path, pixels, palette, size, like.path if like and like.path.suffix.lower() in tiff.SUFFIXES else None
+        )
+        return
+    if len(pixels) > 1 or pixels.dtype.itemsize > (2 if path.suffix.lower() == ".png" else 1):
+        raise ShapeOddsError(f"{path.name} cannot hold {len(pixels)} slices of such labels. Choose TIFF or NIfTI.")
+    image, options = Image.fromarray(pixels[0]), dict[str, Any](optimize=False)
+    if palette is not None:
+        image.putpalette(palette[:256, :3].tobytes())
+        if (palette[:, 3] < 255).any() and path.suffix.lower() == ".png":
+            options["transparency"] = palette[:256, 3].tobytes()
+    if size and (like is None or like.spacing == tuple(size)):
+        # As ITK and Slicer state a spacing.
+        options["pnginfo"] = PngImagePlugin.PngInfo()
+        options["pnginfo"].add(b"sCAL", f"\1{size[0]!r}\0{size[1]!r}".encode())
+    elif size:
+        options["dpi"] = INCH / size[0], INCH / size[1]
+    image.save(path, **options)

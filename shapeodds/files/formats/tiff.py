@@ -3,18 +3,20 @@
 import logging
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import ShapeOddsError
 from . import millimetres, series_error, unsupported
 from .picture import INCH, Picture, calibration, check_pixels, with_color_channels
 
+SUFFIXES = (".tif", ".tiff")
 PALETTE, CMYK = 3, 5
 """Values of the tag PhotometricInterpretation."""
 JPEG = (6, 7)
@@ -24,18 +26,22 @@ RESOLUTION_UNITS = {2: INCH, 3: 10.0}
 _LOCK = threading.Lock()
 
 
-def read(path: Path) -> Picture:
+def _tifffile(path: Path) -> Any:
     try:
         import imagecodecs  # noqa: F401 (tifffile needs it for LZW and most other compressions)
         import tifffile
     except ImportError as error:
         raise ShapeOddsError(
-            f"{path} is a TIFF file, which needs two more packages: pip install tifffile imagecodecs. In Slicer's "
+            f"{path.name} is a TIFF file, which needs two more packages: pip install tifffile imagecodecs. In Slicer's "
             'Python console: slicer.util.pip_install("tifffile imagecodecs").'
         ) from error
+    return tifffile
 
+
+def read(path: Path) -> Picture:
+    tifffile = _tifffile(path)
     with _strictly(tifffile.TiffFileError), tifffile.TiffFile(path) as file:
-        first: Any = file.series[0]
+        first = file.series[0]
         page, parts = first.keyframe, [first]
         # Pages that were appended one by one, or encoded differently, form several series. Smaller ones are previews.
         if (alike := sum(each.keyframe.shape == page.shape for each in file.series)) > 1:
@@ -129,3 +135,29 @@ def _strictly(failure: type[Exception]) -> Iterator[None]:
             logger.filters = [each for each in logger.filters if each is not keep]
     if faults:
         raise ValueError(faults[0])
+
+
+def write(path: Path, pixels: NDArray, palette: NDArray | None, size: Sequence[float], like: Path | None) -> None:
+    """Write pixels of that `size` in mm, calibrated in the way of the TIFF file `like`, or else as OME."""
+    tifffile = _tifffile(path)
+    axes = "Z" * (len(pixels) > 1) + "YX" + "S" * (pixels.ndim == 4)
+    options: dict[str, Any] = {"metadata": {"axes": axes}, "compression": "zlib", "ome": False}
+    options["photometric"] = "rgb" if pixels.ndim == 4 else "minisblack" if palette is None else "palette"
+    if palette is not None:
+        options["colormap"] = np.resize(palette[:, :3], (256**pixels.itemsize, 3)).T.astype(np.uint16) * 257
+    if like:
+        with tifffile.TiffFile(like) as file:
+            page, imagej = file.pages.first, file.imagej_metadata or {}
+            options |= {"resolution": page.get_resolution(), "resolutionunit": page.resolutionunit}
+            if imagej and pixels.itemsize < 4 and pixels.shape[3:] != (4,):
+                options["imagej"] = True
+                options["metadata"] |= {
+                    key: imagej[key] for key in ("unit", "yunit", "zunit", "spacing") if key in imagej
+                }
+            elif file.is_ome or imagej:
+                options["ome"] = True
+    elif size:
+        options |= {"resolution": (10 / size[0], 10 / size[1]), "resolutionunit": "CENTIMETER", "ome": True}
+    if options["ome"]:
+        options["metadata"] |= {f"PhysicalSize{axis}": 1e3 * mm for axis, mm in zip("XYZ", size, strict=False)}
+    tifffile.imwrite(path, pixels if len(pixels) > 1 else pixels[0], **options)
