@@ -55,9 +55,6 @@ class ShapeOddsAtlasSizeLogic(panels.Logic):
         if output and any(output.result.settings.get(name) != value for name, value in targets.items()):
             output.update(atlas.retarget(output.result, **targets))
 
-    def setTargetError(self, error: float | None) -> None:
-        self.setTargets(target_error=error)
-
     def segment(self, volume: Any, volumes: Source, segmentations: Source, **options: Any) -> scene.Output:
         """Segment a volume node."""
         return self.run(scene.segment_job(volume, volumes, segmentations, **options))
@@ -120,7 +117,7 @@ class ShapeOddsAtlasSizeTest(ScriptedLoadableModuleTest):
         output = logic.process(volumes, segmentations, **options)
         measured = output.result.table("curve")["measured"]
         self.assertLess(measured[5], measured[0])
-        logic.setTargetError(0.9)
+        logic.setTargets(target_error=0.9)
         self.assertEqual(scene.Output(output.record).result.table("answer")["answer"], ["reachable"])
         segmented = logic.segment(new, volumes, segmentations, **options).result
         self.assertTrue(segmented.facts["registration_reused"])

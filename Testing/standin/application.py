@@ -85,6 +85,11 @@ class Application(QtCore.QObject):
     def testingEnabled(self):
         return True
 
+    def pauseRender(self):
+        """Nothing is rendered."""
+
+    resumeRender = pauseRender
+
     def processEvents(self):
         QtWidgets.QApplication.processEvents()
 

@@ -3,7 +3,9 @@
 import importlib
 import importlib.util
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +21,8 @@ from ..progress import Progress
 from . import controls
 
 T = TypeVar("T")
+_REPAINT_SECONDS = 0.3
+"""Each repaint redraws the whole window, which without a graphics card can cost as much as the analysis."""
 
 
 @dataclass
@@ -108,6 +112,7 @@ class Worker:
         self._show = show
         self.cancelled = False
         self._latest = (0.0, "")
+        self._shown_at = -math.inf
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -116,9 +121,14 @@ class Worker:
         if self.cancelled:
             raise Cancelled
 
+    def _tell(self, fraction: float, message: str) -> None:
+        if time.monotonic() > self._shown_at + _REPAINT_SECONDS:
+            self._shown_at = time.monotonic()
+            self._show(fraction, message)
+
     def reading(self, fraction: float, message: str) -> None:
         """Report from the main thread, between reading one node and the next, and let the application answer."""
-        self._show(fraction, message)
+        self._tell(fraction, message)
         removals: list[object] = []
         tag = slicer.mrmlScene.AddObserver(slicer.mrmlScene.NodeRemovedEvent, lambda *event: removals.append(event))
         slicer.app.processEvents()
@@ -147,7 +157,7 @@ class Worker:
         # Slicer holds the GIL while it idles, so returning to its event loop would starve the thread.
         while thread.is_alive() and not self.cancelled:
             thread.join(0.02)
-            self._show(*self._latest)
+            self._tell(*self._latest)
             slicer.app.processEvents()
         self._check()
         if errors:

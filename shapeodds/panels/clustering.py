@@ -14,12 +14,12 @@ from ..errors import ShapeOddsError
 from ..result import Result
 from ..scene import Output
 from ..tables import rows_of
-from . import controls
+from . import controls, views
 from .panel import Panel
 from .results import ResultView
 
-MAX_ROWS, MAX_LIST_HEIGHT = 5, 80
-"""Rows of shapes and pixels of structures that leave the panel without a scroll bar."""
+MAX_SHAPES, MAX_STRUCTURES = 5, 3
+"""The rows that leave the panel without a scroll bar."""
 
 
 class ShapeSource:
@@ -98,6 +98,7 @@ class StructureChoice:
     def __init__(self, panel: Panel, source: ShapeSource) -> None:
         self._ui, self._settings, self._source = panel.ui, panel.settings, source
         self._list = controls.TickList(panel.ui.structures, buttons=False)
+        self._list.max_rows = MAX_STRUCTURES
         panel.settings.bind(self._list)
 
     @property
@@ -108,7 +109,6 @@ class StructureChoice:
         names = self._source.structures
         self._list.offer({name: name for name in names})
         self._ui.structureBox.visible = len(names) > 1
-        self._ui.structures.setFixedHeight(min(self._ui.structures.maximumHeight, MAX_LIST_HEIGHT))
         self._ui.merge.enabled = len(self._list.keys) != 1
         # Format 1 kept one name, as it was typed.
         if names and (typed := self._settings.get("subjectStructure")):
@@ -256,6 +256,7 @@ class Explorer:
             self._view.arrange()
         self.show()
 
+    @views.drawn_once()
     def _try(self, show: Callable[[], None]) -> None:
         try:
             show()
@@ -287,7 +288,7 @@ class ShapeTable:
                 (row["shape"], row["cluster"], row.get("reason", _("yes") * row["outlier"]), row.get("distance", ""))
                 for row in rows
             ]
-            controls.fill(self._widget, [_("Shape"), _("Cluster"), _("Outlier"), _("Distance")], cells, MAX_ROWS)
+            controls.fill(self._widget, [_("Shape"), _("Cluster"), _("Outlier"), _("Distance")], cells, MAX_SHAPES)
             if (selected := output.result.facts.get("selected")) in self._names:
                 with controls.quietly(self._widget):
                     self._widget.selectRow(self._names.index(selected))

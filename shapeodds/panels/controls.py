@@ -14,7 +14,7 @@ from slicer.i18n import tr as _
 from .. import scene, tables
 from ..result import Table
 from ..scene.mrml import lineage, parent_of
-from ..scene.tables import readable, superscripts
+from ..scene.tables import readable
 
 WARNING = "color: #d9480f"
 MAX_ROWS = 6
@@ -47,9 +47,6 @@ def say(target: qt.QLabel, text: str) -> None:
     target.setTextFormat(qt.Qt.PlainText)
     target.text = text
     target.visible = bool(text)
-
-
-units = superscripts
 
 
 def combo_box(tooltip: str) -> qt.QComboBox:
@@ -192,6 +189,7 @@ class TickList:
 
     def __init__(self, widget: qt.QListWidget, *, buttons: bool = True) -> None:
         self.widget, self._has_buttons = widget, buttons
+        self.max_rows = MAX_ROWS - 1
         self.listeners: list[Callable[[], None]] = []
         self._texts: dict[str, str] = {}
         self._ticked: set[str] = set()
@@ -246,7 +244,7 @@ class TickList:
                 item.setCheckState(qt.Qt.Checked if key in self._ticked else qt.Qt.Unchecked)
         self.widget.visible = bool(self._texts)
         self._buttons.visible = self._has_buttons and len(self._texts) > 4
-        self.widget.setFixedHeight(min(len(self._texts), MAX_ROWS - 1) * height + 6)
+        self.widget.setFixedHeight(min(len(self._texts), self.max_rows) * height + 6)
 
 
 class NodeList(TickList):

@@ -137,6 +137,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             section.collapsedHeight = 0
             section.connect("contentsCollapsed(bool)", partial(close_others, section))
 
+    @views.drawn_once()
     def choose(self, output: scene.Output, show: bool = True, *, present: bool = True) -> None:
         """Turn the panel to an output. `show` puts it in the slice and 3D views, and `present` its table under them."""
         view = self.results[output.analysis]
@@ -163,8 +164,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         assert self._running is not None
         result = self.compute(job.compute)
         self._running.show_finishing()
-        output = self.logic.keep(job, result)
-        self.choose(output)
+        with views.drawn_once():
+            output = self.logic.keep(job, result)
+            self.choose(output)
         return output
 
     def cancel(self, *_event: object) -> None:
@@ -216,7 +218,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._watch = Watch(self.update)
         self.build()
         mrml = slicer.mrmlScene
-        self.addObserver(mrml, mrml.StartCloseEvent, self.cancel)
+        self.addObserver(mrml, mrml.StartCloseEvent, self._onClosing)
         self.addObserver(mrml, mrml.EndImportEvent, views.mend_opened_scene)
         slicer.app.connect("lastWindowClosed()", self.cancel)
         self.settings.load()
@@ -235,6 +237,10 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.removeObservers()
         self.settings.removeObservers()
         slicer.app.disconnect("lastWindowClosed()", self.cancel)
+
+    def _onClosing(self, *_event: object) -> None:
+        self.cancel()
+        self._watch.stop()
 
     def _onSetting(self) -> None:
         for action in self.actions.values():

@@ -13,6 +13,7 @@ from ..inputs import numbered
 from ..result import Column, Result, Table
 from ..scene import Output
 from ..scene.display import flat_view
+from ..scene.tables import superscripts
 from ..scene.views import layers_in_view
 from . import controls, views
 
@@ -111,9 +112,9 @@ class ResultView:
         details = self.details(result) if self.details and self.output and self.more.checked else []
         self.more.visible = bool(self.details and self.output)
         controls.say(self.state, self._state())
-        controls.say(self.conclusion, controls.units(result.conclusion))
+        controls.say(self.conclusion, superscripts(result.conclusion))
         notes = [*details, *result.notes]
-        controls.say(self.notes, controls.units("\n".join(f"\u2022 {note}" for note in notes)))
+        controls.say(self.notes, superscripts("\n".join(f"\u2022 {note}" for note in notes)))
         self.refit()
         self._offer_tables_and_charts(result)
 

@@ -11,7 +11,8 @@ from slicer.util import VTKObservationMixin
 
 from ..options import Choice, Flag, Integer, Number, OptionSet
 from ..scene.mrml import references
-from .controls import NodeList, TickList, name_items, units
+from ..scene.tables import superscripts
+from .controls import NodeList, TickList, name_items
 
 # The property that holds a widget's value, and the signal of its change.
 VALUES = {
@@ -49,7 +50,7 @@ class OptionWidgets:
         self._widgets = widgets
         for name, widget in widgets.items():
             option = options.declared()[name]
-            widget.toolTip = units(option.help)
+            widget.toolTip = superscripts(option.help)
             if isinstance(option.domain, Choice):
                 name_items(widget, option.domain.choices)
                 widget.currentIndex = widget.findData(option.default)
@@ -72,7 +73,7 @@ def _limit(spin_box: Any, domain: Integer | Number, unit: str) -> None:
         low, high = low if domain.closed else low + step, high - step
     spin_box.setRange(low - step if spin_box.specialValueText else low, min(high, _UNBOUNDED))
     if unit:
-        spin_box.suffix = f" {units(unit)}"
+        spin_box.suffix = f" {superscripts(unit)}"
 
 
 def _option_value(widget: Any) -> Any:

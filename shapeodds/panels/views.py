@@ -1,6 +1,8 @@
 """The application's layout, and its table and plot views. Without a main window there are none, and nothing happens."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import qt
@@ -12,6 +14,13 @@ from ..scene.views import frame, mark_provisional, set_layers
 
 _FORMAT_1_LAYOUTS = dict(enumerate(itertools.product(("Red", "Green", "Yellow"), (False, True)), 73300))
 """Format 1 had layouts of its own. By ID, their one slice view and whether they had a chart."""
+
+
+@contextmanager
+def drawn_once() -> Iterator[None]:
+    """Draw the views at the end of a block or a decorated function, and not after each of its changes."""
+    with slicer.util.RenderBlocker():
+        yield
 
 
 def frame_node(node: slicer.vtkMRMLDisplayableNode) -> None:

@@ -11,7 +11,7 @@ from ..result import Result
 from ..study import corrections
 from .mrml import Node
 from .output import Output, load_output
-from .read import read_segmentation
+from .read import read_segmentation, segment_ids
 from .volumes import segment_id
 
 REVISED = "ShapeOdds.Revised"
@@ -62,11 +62,7 @@ def current(output: Output) -> Segmentation:
 
 def _structures(output: Output) -> Segmentation:
     """Return the segments that stand for the result's structures, under those names whatever they are called now."""
-    now, keys = current(output), output.segmentations["consensus"].GetSegmentation().GetSegmentIDs()
+    now = current(output)
+    by_id = dict(zip(segment_ids(output.segmentations["consensus"]), now.segments, strict=True))
     names = {segment_id(index): each.name for index, each in enumerate(output.result.segmentations[0].segments)}
-    return replace(
-        now,
-        segments=[
-            replace(each, name=names[key]) for key, each in zip(keys, now.segments, strict=False) if key in names
-        ],
-    )
+    return replace(now, segments=[replace(each, name=names[key]) for key, each in by_id.items() if key in names])

@@ -1,7 +1,8 @@
 """Showing a result: the map in colour on the scan, the raters' outlines, and the views centred on it."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -10,19 +11,30 @@ from numpy.typing import NDArray
 
 from ..colors import OVERLAY, Color
 from ..errors import ShapeOddsError
-from ..inputs import Box, Segmentation, bounding_box, numbered
+from ..inputs import Box, bounding_box, numbered
 from ..result import Image
 from . import views
 from .cases import rater_names
 from .embedded import add_segmentation
 from .models import MODEL_NODE
-from .mrml import LABELMAP, SEGMENTATION_NODE, SURFACE, Node, is_segmentation, nodes_of, references, segments_of
+from .mrml import (
+    LABELMAP,
+    SEGMENTATION_NODE,
+    SURFACE,
+    Node,
+    is_segmentation,
+    modifying,
+    nodes_of,
+    references,
+    segments_of,
+)
 from .output import Output, checksum, is_result, load_output, outputs
 from .read import read_segmentation
 from .record import CHECKSUM, OUTLINES, SCAN
 
 # Opacity and whiteness were chosen by eye on the sample nodules.
 _MAP_OPACITY = 0.55
+_FAINT = 0.15
 _WITH_RATERS = ("consensus", "score")
 _RATER_COLORS = [OVERLAY[index] for index in (0, 1, 3, 6, 4, 2, 5, 7)]
 """The least alike come first. Yellow comes late, since charts have a rater's colour too, and are white."""
@@ -68,27 +80,38 @@ def show(
     if raters is None:
         raters = output.sources if result.analysis in _WITH_RATERS else []
     _hide_others(output, raters)
-    outline_raters(output, [node for node in raters if node.GetScene() is mrml_scene])
-    _show_segmentation(output if result.segmentations else output.basis or output, segmentation, surface, not models)
+    _outline_raters(output, [node for node in raters if node.GetScene() is mrml_scene])
+    anatomy = {each.name: maps[each.name] for each in result.images if each.kind == "anatomy" and each.name in maps}
+    image = image or next((name for name in maps if name not in anatomy), "")
+    outlined = output if result.segmentations else output.basis or output
+    nodes = outlined.segmentations
+    for each in outlined.result.segmentations:
+        if each.name in nodes and each.name == (segmentation or next(iter(nodes))):
+            _outline_result(nodes[each.name], image, in_3d=not models)
+            if surface and min(each.drawn.shape) > 1:
+                _add_surface(nodes[each.name], each.drawn)
     for name in models:
         output.surfaces[name].SetDisplayVisibility(True)
         for column in result.surface(name).scalars[:1]:
             _add_legend(output.surfaces[name], column.title, column.unit, in_3d=True)
-    anatomy = {each.name: maps[each.name] for each in result.images if each.kind == "anatomy" and each.name in maps}
-    if name := image or next((name for name in maps if name not in anatomy), None):
-        shown = result.image(name)
-        corners, through = _focus(shown)
-        scan = next(iter(anatomy.values()), None) or scan_of(output) or _scan_in_view(output, through)
-        views.set_layers(mrml_scene, scan or maps[name], scan and maps[name], _MAP_OPACITY)
-        if view := flat_view(output):
-            views.lay_flat(view, maps[name])
-        if keep_view and views.is_in_view(mrml_scene, corners):
-            views.aim_cameras(mrml_scene, corners, unless_aimed=True)
-        else:
-            views.frame(mrml_scene, corners, through)
-        slices = sum(each.IsMappedInLayout() for each in nodes_of(mrml_scene, "vtkMRMLSliceNode"))
-        title = name.partition("-")[0] if shown.kind == "scalar" else shown.kind
-        _add_legend(maps[name], title.capitalize(), shown.unit, large_view=slices == 1)
+    if image:
+        _show_map(output, image, next(iter(anatomy.values()), None) or scan_of(output), keep_view)
+
+
+def _show_map(output: Output, name: str, scan: Node | None, keep_view: bool) -> None:
+    mrml_scene, node, image = output.require_scene(), output.images[name], output.result.image(name)
+    corners, through = _focus(image)
+    scan = scan or _scan_in_view(output, through)
+    views.set_layers(mrml_scene, scan or node, scan and node, _MAP_OPACITY)
+    if view := flat_view(output):
+        views.lay_flat(view, node)
+    if keep_view and views.is_in_view(mrml_scene, corners):
+        views.aim_cameras(mrml_scene, corners, unless_aimed=True)
+    else:
+        views.frame(mrml_scene, corners, through)
+    slices = sum(each.IsMappedInLayout() for each in nodes_of(mrml_scene, "vtkMRMLSliceNode"))
+    title = name.partition("-")[0] if image.kind == "scalar" else image.kind
+    _add_legend(node, title.capitalize(), image.unit, large_view=slices == 1)
 
 
 def scan_of(output: Output) -> Node | None:
@@ -105,15 +128,6 @@ def _hide_others(output: Output, raters: Sequence[Node]) -> None:
                 node.SetDisplayVisibility(False)
     if folder := output.folder and output.require_scene().GetSubjectHierarchyNode().GetItemDataNode(output.folder):
         folder.SetVisibility(True)  # Its eye in the Data module may be shut.
-
-
-def _show_segmentation(output: Output, name: str | None, surface: bool, in_3d: bool) -> None:
-    nodes = output.segmentations
-    for each in output.result.segmentations:
-        if each.name == (name or next(iter(nodes), None)) and each.name in nodes:
-            outline_result(nodes[each.name], in_3d=in_3d)
-            if surface and min(each.drawn.shape) > 1:
-                add_surface(nodes[each.name], each.drawn)
 
 
 def flat_view(output: Output) -> Node | None:
@@ -172,21 +186,23 @@ def _add_legend(node: Node, title: str, unit: str, *, in_3d: bool = False, large
         legend.SetLabelFormat("%.2g")
         legend.SetNumberOfLabels(3)
         legend.GetLabelTextProperty().SetFontFamilyToArial()
-        legend.SetSize(
-            *((0.03, 0.2) if large_view else (0.06, 0.3))
-        )  # In parts of the view. The text is scaled to fit.
+        size = (0.03, 0.2) if large_view else (0.06, 0.3)  # In parts of the view. The text is scaled to fit.
+        legend.SetSize(*size)
         legend.SetPosition(0.98, 0.03)
 
 
-def outline_result(node: Node, *, in_3d: bool = True) -> None:
-    """Draw a result's segments as thick, pale lines. Their own colours stay as they are, for export."""
-    _outline(node, thickness=3, in_3d=in_3d)
-    for key, segment in segments_of(node.GetSegmentation()).items():
-        pale = (_WHITENESS + (1 - _WHITENESS) * channel for channel in segment.GetColor())
-        node.GetDisplayNode().SetSegmentOverrideColor(key, *pale)
+def _outline_result(node: Node, image: str, in_3d: bool) -> None:
+    """Draw a result's segments as thick, pale lines. In 3D, the structure of the map `image` shows through the rest."""
+    segments = segments_of(node.GetSegmentation())
+    mapped = [key for key, segment in segments.items() if image.endswith(f"-{segment.GetName()}")] or segments
+    with _outlining(node, thickness=3, in_3d=in_3d) as display:
+        for key, segment in segments.items():
+            # Their own colours stay as they are, for export.
+            display.SetSegmentOverrideColor(key, *(_WHITENESS + (1 - _WHITENESS) * x for x in segment.GetColor()))
+            display.SetSegmentOpacity3D(key, 1 if key in mapped else _FAINT)
 
 
-def outline_raters(output: Output, raters: list[Node]) -> None:
+def _outline_raters(output: Output, raters: list[Node]) -> None:
     """Draw raters as thin lines, in display colours of their own if theirs are alike."""
     nodes = [node if is_segmentation(node) else _copy(output, node) for node in raters]
     colors = [{segment.GetColor() for segment in segments_of(node.GetSegmentation()).values()} for node in nodes]
@@ -196,9 +212,9 @@ def outline_raters(output: Output, raters: list[Node]) -> None:
     order = list(dict.fromkeys(names.values()))
     for rater, node in zip(raters, nodes, strict=True):
         color = _RATER_COLORS[order.index(names[rater]) % len(_RATER_COLORS)]
-        _outline(node, thickness=1, in_3d=False)
-        for key in node.GetSegmentation().GetSegmentIDs() if alike else ():
-            node.GetDisplayNode().SetSegmentOverrideColor(key, *color)
+        with _outlining(node, thickness=1, in_3d=False) as display:
+            for key in node.GetSegmentation().GetSegmentIDs() if alike else ():
+                display.SetSegmentOverrideColor(key, *color)
 
 
 def rater_colors(output: Output) -> dict[str, Color]:
@@ -239,20 +255,15 @@ def _copy(output: Output, label_map: Node) -> Node:
         if copy.GetNodeReference(_ORIGINAL) is label_map:
             return copy
     rater = read_segmentation(label_map)
-    copy = add_outline(output, replace(rater, name=f"{rater.name} outline", scan=rater.grid.box))
+    outline = replace(rater, name=f"{rater.name} outline", scan=rater.grid.box)
+    copy = add_segmentation(output.require_scene(), outline, folder=output.folder)
+    copy.SetAttribute(CHECKSUM, checksum(copy))
     copy.SetNodeReferenceID(_ORIGINAL, label_map.GetID())
+    output.record.AddNodeReferenceID(OUTLINES, copy.GetID())
     return copy
 
 
-def add_outline(output: Output, segmentation: Segmentation) -> Node:
-    """Add a segmentation that is only there to be looked at. It goes when the result does."""
-    node = add_segmentation(output.require_scene(), segmentation, folder=output.folder)
-    node.SetAttribute(CHECKSUM, checksum(node))
-    output.record.AddNodeReferenceID(OUTLINES, node.GetID())
-    return node
-
-
-def add_surface(node: Node, drawn: Box) -> None:
+def _add_surface(node: Node, drawn: Box) -> None:
     if drawn.size > _MAX_FLYING_EDGES_VOXELS and not node.GetSegmentation().ContainsRepresentation(SURFACE):
         # Surface nets are a little rougher and six times quicker, so the surface keeps up with a threshold slider.
         node.GetSegmentation().SetConversionParameter("Conversion method", "1")
@@ -262,13 +273,15 @@ def add_surface(node: Node, drawn: Box) -> None:
     node.GetDisplayNode().SetPreferredDisplayRepresentationName2D(LABELMAP)
 
 
-def _outline(node: Node, *, thickness: int, in_3d: bool) -> None:
+@contextmanager
+def _outlining(node: Node, *, thickness: int, in_3d: bool) -> Iterator[Node]:
+    """Show a segmentation's outlines, and yield its display node. The views are told of all changes at once."""
     node.CreateDefaultDisplayNodes()
     display = node.GetDisplayNode()
-    was_modifying = display.StartModify()
-    display.SetVisibility(True)
-    display.SetVisibility2DFill(False)
-    display.SetVisibility2DOutline(True)
-    display.SetVisibility3D(in_3d)
-    display.SetSliceIntersectionThickness(thickness)
-    display.EndModify(was_modifying)
+    with modifying(display):
+        display.SetVisibility(True)
+        display.SetVisibility2DFill(False)
+        display.SetVisibility2DOutline(True)
+        display.SetVisibility3D(in_3d)
+        display.SetSliceIntersectionThickness(thickness)
+        yield display

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 
-from ..inputs import Grid
+from ..inputs import Grid, name_key
 from .geometry import has_voxels, volume_grid, voxels_of
 from .mrml import LABELMAP, VOLUME_NODE, Node, is_segmentation, segments_of
 from .read import segment_masks
@@ -16,14 +16,16 @@ from .read import segment_masks
 _TOLERANCE = 0.01
 """In millimetres: well above the rounding of a saved scene, and well below a voxel of any scan."""
 _seen: dict[str, tuple[Hashable, int, NDArray]] = {}
-"""By node ID, the `version` last read, and its `_contents`."""
+"""By node ID, the `_version` last read, and its `_contents`."""
 
 
 def fingerprint(node: Node) -> str:
-    """Return numbers that change with what a node holds or where in the world it lies, but not with its looks."""
-    if node.GetID() not in _seen or _seen[node.GetID()][0] != version(node):
-        _seen[node.GetID()] = version(node), *_contents(node)
+    """Return numbers that change with a node's voxels, its segments' names or its place, but not with its looks."""
+    if node.GetID() not in _seen or _seen[node.GetID()][0] != _version(node):
+        _seen[node.GetID()] = _version(node), *_contents(node)
     _, checksum, points = _seen[node.GetID()]
+    segments = segments_of(node.GetSegmentation()).values() if is_segmentation(node) else []
+    checksum = zlib.crc32(" ".join(name_key(each.GetName() or "") for each in segments).encode(), checksum)
     to_world: Any = vtkGeneralTransform()
     if node.GetParentTransformNode():
         node.GetParentTransformNode().GetTransformToWorld(to_world)
@@ -35,7 +37,7 @@ def is_same(first: str, second: str) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=_TOLERANCE)
 
 
-def version(node: Node) -> Hashable:
+def _version(node: Node) -> Hashable:
     """Return what differs whenever a node's own data may have changed. It is quick, and lasts for one session."""
     if is_segmentation(node):
         return tuple(source.GetMTime() if source else 0 for source in _sources(node))

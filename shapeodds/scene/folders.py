@@ -23,23 +23,19 @@ from ..result import Result
 from ..study import storage
 from ..study.report import counted
 from .commands import validation as commands
-from .display import add_outline
 from .embedded import add_folder, add_segmentation, add_volume
 from .job import Job
 from .mrml import (
-    VOLUME_NODE,
     Node,
     Scene,
     all_or_nothing,
     link_to_scan,
-    one_line,
     parent_of,
-    references,
     remove_folder,
     remove_node,
 )
 from .output import Output
-from .record import CASE, OUTLINES, SCAN
+from .record import CASE, SCAN
 
 MIN_INTENSITIES = 50
 SAMPLED_CASES = 8
@@ -214,8 +210,8 @@ def open_case(cohort: Output, name: str) -> Output:
     result = files.load_result(folder / facts["folders"][name])
     reference = result.settings.get("reference")
     scan = files.read_volume(reference, pixel_size=result.settings.get("pixel_size")) if reference else None
-    nodes = add_case(mrml_scene, CaseFiles(name, _stored_raters(result), scan))
-    case = Job(lambda progress: result, nodes, mrml_scene, name=name).run()
+    raters = CaseFiles(name, _stored_raters(result), scan and replace(scan, name=f"{name} scan"))
+    case = Job(lambda progress: result, add_case(mrml_scene, raters), mrml_scene, name=name).run()
     cohort.record.AddNodeReferenceID(CASE, case.record.GetID())
     return case
 
@@ -247,41 +243,18 @@ def validate_job(
     cohort: Output, predictions: Sequence[Any], *, progress: Progress | None = None, **options: Any
 ) -> Job:
     """Return the work of `scene.validate_job`. For a study in files it resumes, in a folder beside the study's."""
-    folder = folder_of(cohort)
+    folder, study = folder_of(cohort), cohort.result
     if folder is None:
-        job = commands.validate_job(cohort, predictions, progress=progress, **options)
-    else:
-        _check_current(cohort, folder)
-        out, study = folder.with_name(f"{folder.name}-validation"), cohort.result
-        job = Job(
-            lambda step: files.validate(study, predictions, out, progress=step, **options),
-            [],
-            cohort.mrml_scene,
-            basis=cohort,
-        )
-    paths = [] if job.sources else [str(path) for path in predictions]
+        return commands.validate_job(cohort, predictions, progress=progress, **options)
+    _check_current(cohort, folder)
+    out, name = folder.with_name(f"{folder.name}-validation"), ", ".join(Path(path).name for path in predictions)
 
     def compute(progress: Progress | None = None) -> Result:
-        result = job.compute(progress)
-        return replace(result, facts=result.facts | {"predictions": paths, "source": "\n".join(paths)})
+        result = files.validate(study, predictions, out, progress=progress, **options)
+        result.facts["source"] = "\n".join(map(str, predictions))
+        return commands.with_worst_cases(result, lambda case: files.load_result(out / result.facts["folders"][case]))
 
-    return replace(job, compute=compute, name=", ".join(Path(path).name for path in paths))
-
-
-def open_prediction(validation: Output, case: Output, model: str) -> list[Node]:
-    """Return the nodes of a model's prediction for a case. One that is in files is added to the validation's folder."""
-    cohort, name = validation.basis, case.record.GetAttribute(CASE)
-    if cohort is None:
-        return []
-    cases = list(cohort.result.table("cases")["case"])
-    if not (paths := validation.result.facts.get("predictions")):
-        nodes = commands.by_model(validation.sources, cohort, cases).get(model, {}).get(name, [])
-        return [node for node in nodes if node.GetClassName() != VOLUME_NODE]
-    title = one_line(f"{model} ({name})")
-    if known := [node for node in references(validation.record, OUTLINES) if node.GetName() == title]:
-        return known
-    read = read_predictions(cohort, case, paths).get(model, [])
-    return [add_outline(validation, replace(each, name=title)) for each in read]
+    return Job(compute, [], cohort.mrml_scene, basis=cohort, name=name, hidden=True)
 
 
 def read_predictions(cohort: Output, case: Output, paths: Sequence[str]) -> dict[str, list[Segmentation]]:

@@ -44,6 +44,8 @@ class Job:
     """The result that this one follows up."""
     name: str = ""
     """What to call the result, if its sources do not say."""
+    hidden: bool = False
+    """Whether the result's segmentations start hidden, as those of different patients must."""
     inputs: dict[Node, str] = field(init=False)
     """The fingerprint of each node as it was read."""
 
@@ -55,6 +57,8 @@ class Job:
         output = write(result, self.mrml_scene, sources=self.sources, reference=self.reference, replace=replace)
         output.depend_on(self.inputs, self.basis)
         output.record.SetAttribute(CASE, one_line(self.name) or None)
+        for node in output.segmentations.values() if self.hidden else ():
+            node.SetDisplayVisibility(False)
         return output
 
     def run(self, progress: Progress | None = None, replace: Output | None = None) -> Output:

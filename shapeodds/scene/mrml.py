@@ -97,6 +97,16 @@ def batch(mrml_scene: Scene) -> Iterator[None]:
         mrml_scene.EndState(mrml_scene.BatchProcessState)
 
 
+@contextmanager
+def modifying(node: Node) -> Iterator[None]:
+    """Tell a node's observers once of all that the block changes."""
+    was_modifying = node.StartModify()
+    try:
+        yield
+    finally:
+        node.EndModify(was_modifying)
+
+
 def items_under(hierarchy: Node, item: int, *, recursive: bool = True) -> list[int]:
     children: list[int] = []
     hierarchy.GetItemChildren(item, children, recursive)

@@ -42,7 +42,6 @@ class Output:
 
     def __init__(self, record_node: Node) -> None:
         self.record = record_node
-        self._loaded: tuple[Any, Result] | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Output) and other.record is self.record
@@ -56,9 +55,7 @@ class Output:
     @property
     def result(self) -> Result:
         """The Result at full precision, whatever has happened to the nodes that show it."""
-        if self._loaded is None or self._loaded[0] is not self.record.GetMesh():
-            self._loaded = self.record.GetMesh(), record.load(self.record)
-        return self._loaded[1]
+        return record.load(self.record)
 
     @property
     def analysis(self) -> str:

@@ -28,6 +28,7 @@ from ..inputs import (
     label_segments,
     masks_of,
     resample_mask,
+    same_lattice,
     union,
 )
 from ..progress import Progress, part
@@ -127,33 +128,36 @@ def read_names(node: Node) -> Segmentation:
 def _as_read(segmentation: Segmentation, node: Node) -> Segmentation:
     """Give a node's segmentation its source, and what is known of the file that ShapeOdds loaded it from."""
     noted, segments = json.loads(node.GetAttribute(READING) or "{}"), segmentation.segments
-    stored = segments_of(node.GetSegmentation()).values() if is_segmentation(node) else []
-    void = [segment for segment, each in zip(segments, stored, strict=False) if tag_of(each, NO_VOTE)]
+    abstained = Mask.empty() if noted.get("abstained") else None
+    if is_segmentation(node):
+        by_id = dict(zip(node.GetSegmentation().GetSegmentIDs(), segments, strict=True))
+        segments = [by_id.pop(key) for key in segment_ids(node)]
+        abstained = union([each.mask for each in by_id.values()]) if by_id else abstained
     return replace(
         segmentation,
         grid=_with_units(segmentation.grid, node),
-        segments=[segment for segment in segments if segment not in void],
+        segments=segments,
         source=node.GetID() or "",
         notes=[*noted.get("notes", []), *segmentation.notes],
         has_geometry=noted.get("has_geometry", True) or node.GetParentTransformNode() is not None,
         planar=noted.get("planar", False),
         label_names={int(value): name for value, name in noted.get("label_names", {}).items()},
-        abstained=union([segment.mask for segment in void])
-        if void
-        else Mask.empty()
-        if noted.get("abstained")
-        else None,
+        abstained=abstained,
     )
+
+
+def segment_ids(node: Node) -> list[str]:
+    """Return the IDs of the segments that a node is read with, which leaves out abstentions. A label map has none."""
+    segments = segments_of(node.GetSegmentation()) if is_segmentation(node) else {}
+    return [key for key, segment in segments.items() if not tag_of(segment, NO_VOTE)]
 
 
 def _with_units(grid: Grid, node: Node) -> Grid:
     noted = json.loads(node.GetAttribute(READING) or "{}")
-    # A transform is how the user brings another frame of reference into this one.
-    grid, units = (
-        replace(grid, frame="" if node.GetParentTransformNode() else noted.get("frame", "")),
-        noted.get("units"),
-    )
-    return grid.with_units(Units(tuple(units["scale"]), units["name"])) if units else grid
+    # A transform, hardened or not, is how the user brings another DICOM frame of reference into this one.
+    in_place = noted.get("frame") and same_lattice(grid, Grid(grid.shape, np.array(noted["to_world"])))
+    grid = replace(grid, frame=noted["frame"] if in_place and not node.GetParentTransformNode() else "")
+    return grid.with_units(Units(tuple(units["scale"]), units["name"])) if (units := noted.get("units")) else grid
 
 
 def read_volume(node: Node) -> Volume:

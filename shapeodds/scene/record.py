@@ -32,18 +32,20 @@ _CLASSES = {
 }
 _shared: list[Any] = []
 """VTK arrays over NumPy's memory. That lives as long as their Python objects, so these are held while VTK uses them."""
+_results: dict[int, tuple[vtkPolyData, Result]] = {}
+"""By its `id`, each record's mesh that has been decoded, and its Result."""
 
 
 def store(node: Node, result: Result) -> None:
     """Make a model node the record of `result`, whose arrays it shares from now on."""
     _release_unused()
-    mesh = vtkPolyData()
+    earlier, mesh = _arrays(node), vtkPolyData()
     mesh.SetPoints(vtkPoints())
     mesh.GetPoints().InsertNextPoint(0, 0, 0)  # A model without a point is not saved.
     data = mesh.GetFieldData()
     # An array that `load` lent out is used again. Wrapping it anew would make a chain that grows with every update.
-    stored = {_address(numpy_support.vtk_to_numpy(array)): array for array in _arrays(node).values()}
-    unused = (name for number in count() if (name := f"array{number}") not in _arrays(node))
+    stored = {_address(numpy_support.vtk_to_numpy(array)): array for array in earlier.values()}
+    unused = (name for number in count() if (name := f"array{number}") not in earlier)
 
     def add(values: np.ndarray) -> str:
         raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
@@ -53,6 +55,8 @@ def store(node: Node, result: Result) -> None:
         return stored[_address(raw)].GetName()
 
     def encode(value: Any) -> Any:
+        if type(value) in (float, int, str):  # Most are, and a study's tables have 100,000 of them.
+            return value
         if isinstance(value, Grid):
             value = replace(value, conflict=None)  # That only concerns reading its file.
         if is_dataclass(value):
@@ -70,6 +74,8 @@ def store(node: Node, result: Result) -> None:
     data.AddArray(_sharing(np.frombuffer(bytearray(json.dumps(encode(result)).encode()), np.uint8), "result"))
     node.SetAttribute(FORMAT, str(FORMAT_VERSION))
     node.SetAttribute(ANALYSIS, result.analysis)
+    if earlier:  # Parts that an update has not changed remain the same objects, and what is known of them holds.
+        _results[id(mesh)] = mesh, result
     node.SetAndObservePolyData(mesh)
     # The user's default for models may be a format without field data, such as STL.
     node.AddDefaultStorageNode()
@@ -78,6 +84,8 @@ def store(node: Node, result: Result) -> None:
 
 def load(node: Node) -> Result:
     """Return the Result of a record. Its arrays are read-only views of the node's memory."""
+    if id(mesh := node.GetMesh()) in _results:
+        return _results[id(mesh)][1]
     _release_unused()
     if node.GetAttribute(FORMAT) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ShapeOddsError(f"'{node.GetName()}' was saved by a newer ShapeOdds. Update the extension to read it.")
@@ -103,7 +111,8 @@ def load(node: Node) -> Result:
             return {"dict": dict, "tuple": tuple}[kind](decode(content))
         return _CLASSES[kind](**{name: decode(each) for name, each in content.items()})
 
-    return decode(json.loads(raw["result"].tobytes()))
+    _results[id(mesh)] = mesh, decode(json.loads(raw["result"].tobytes()))
+    return _results[id(mesh)][1]
 
 
 def _sharing(raw: np.ndarray, name: str) -> Any:
@@ -115,6 +124,8 @@ def _sharing(raw: np.ndarray, name: str) -> Any:
 
 
 def _release_unused() -> None:
+    for key in [key for key, (mesh, _) in _results.items() if mesh.GetReferenceCount() == 1]:
+        del _results[key]
     _shared[:] = [array for array in _shared if array.GetReferenceCount() > 1]
 
 

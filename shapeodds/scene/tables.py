@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import takewhile
 from numbers import Real
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import slicer
@@ -17,7 +18,7 @@ from vtkmodules.vtkCommonDataModel import vtkTable
 
 from ..colors import Color, chart_color
 from ..result import Chart, Column, Series, Table
-from .mrml import Node, one_line, references, remove_node
+from .mrml import Node, modifying, one_line, references, remove_node
 
 TABLE_NODE = "vtkMRMLTableNode"
 _LOOKALIKES = str.maketrans({'"': "\N{RIGHT DOUBLE QUOTATION MARK}", "#": "\N{FULLWIDTH NUMBER SIGN}"})
@@ -31,6 +32,9 @@ _PER_CM = {"mm2": 100, "mm3": 1000}
 _NAMES = ("cluster", "object")
 """Numbers that name a row."""
 _FIRST = {"dice": 0, "hd95": 1, "volume": 2, "area": 2}
+Cells = NDArray | list[str]
+_shown: WeakKeyDictionary[Table, list[tuple[Column, Cells]]] = WeakKeyDictionary()
+"""Each table as its node has it. A panel compares the two whenever the scene changes."""
 
 
 def readable(table: Table) -> Table:
@@ -81,7 +85,7 @@ def _values(column: Column) -> list[Any]:
 def _numbers(column: Column) -> list[float] | None:
     """Return a column's values if all are numbers."""
     values = _values(column)
-    return values if all(isinstance(value, Real) and not isinstance(value, bool) for value in values) else None
+    return values if all(issubclass(kind, Real) and kind is not bool for kind in set(map(type, values))) else None
 
 
 def _is_text(column: Column) -> bool:
@@ -93,34 +97,43 @@ def _is_blank(column: Column) -> bool:
 
 
 def write_table(node: Node, table: Table) -> None:
-    _write(node, readable(table))
+    _write(node, table.title, _as_shown(table))
 
 
 def holds_table(node: Node, table: Table) -> bool:
-    return _holds(node, readable(table)) or _holds(node, table)  # Format 1 showed a table as it was.
+    return _holds(node, _as_shown(table)) or _holds(node, _columns(table))  # Format 1 showed a table as it was.
 
 
-def _write(node: Node, table: Table) -> None:
-    columns = vtkTable()
-    for index, column in enumerate(table.columns):
-        columns.AddColumn(_array(column.name, _cells(column, index)))
-    was_modifying = node.StartModify()
-    node.SetAndObserveTable(columns)
-    for column in table.columns:
-        name = _text(column.name)
-        node.SetColumnTitle(name, _text(column.title))
-        node.SetColumnUnitLabel(name, _text(column.unit))
-        node.SetColumnDescription(name, _text(column.description))
-    node.SetDescription(one_line(table.title))
-    node.SetUseColumnTitleAsColumnHeader(True)
-    node.SetLocked(True)
-    node.EndModify(was_modifying)
+def _as_shown(table: Table) -> list[tuple[Column, Cells]]:
+    if table not in _shown:
+        _shown[table] = _columns(readable(table))
+    return _shown[table]
 
 
-def _holds(node: Node, table: Table) -> bool:
+def _columns(table: Table) -> list[tuple[Column, Cells]]:
+    return [(column, _cells(column, index)) for index, column in enumerate(table.columns)]
+
+
+def _write(node: Node, title: str, columns: list[tuple[Column, Cells]]) -> None:
+    stored = vtkTable()
+    for column, cells in columns:
+        stored.AddColumn(_array(column.name, cells))
+    with modifying(node):
+        node.SetAndObserveTable(stored)
+        for column, _ in columns:
+            name = _text(column.name)
+            node.SetColumnTitle(name, _text(column.title))
+            node.SetColumnUnitLabel(name, _text(column.unit))
+            node.SetColumnDescription(name, _text(column.description))
+        node.SetDescription(one_line(title))
+        node.SetUseColumnTitleAsColumnHeader(True)
+        node.SetLocked(True)
+
+
+def _holds(node: Node, columns: list[tuple[Column, Cells]]) -> bool:
     stored = node.GetTable()
-    return stored.GetNumberOfColumns() == len(table.columns) and all(
-        _same(stored.GetColumn(index), column.name, _cells(column, index)) for index, column in enumerate(table.columns)
+    return stored.GetNumberOfColumns() == len(columns) and all(
+        _same(stored.GetColumn(index), column.name, cells) for index, (column, cells) in enumerate(columns)
     )
 
 
@@ -129,7 +142,7 @@ def _text(value: Any) -> str:
     return "" if value is None else one_line(str(value)).strip().translate(_LOOKALIKES)
 
 
-def _cells(column: Column, index: int) -> NDArray | list[str]:
+def _cells(column: Column, index: int) -> Cells:
     """Return a column as numbers if it holds nothing else, and otherwise as text."""
     values = _values(column)
     if _numbers(column) is None:
@@ -142,7 +155,7 @@ def _cells(column: Column, index: int) -> NDArray | list[str]:
     return np.where(np.isnan(numbers), np.nan, numbers).astype(np.float64)
 
 
-def _array(name: str, cells: NDArray | list[str]) -> Any:
+def _array(name: str, cells: Cells) -> Any:
     if isinstance(cells, list):
         array = vtkStringArray()
         for cell in cells:
@@ -153,14 +166,15 @@ def _array(name: str, cells: NDArray | list[str]) -> Any:
     return array
 
 
-def _same(array: Any, name: str, cells: NDArray | list[str]) -> bool:
+def _same(array: Any, name: str, cells: Cells) -> bool:
     if array.GetName() != _text(name) or array.GetNumberOfValues() != len(cells):
         return False
-    stored = [array.GetValue(row) for row in range(len(cells))]
     if isinstance(cells, list):
-        return stored == cells
+        return list(map(array.GetValue, range(len(cells)))) == cells
     # A saved table has six significant digits.
-    return bool(array.IsNumeric()) and np.allclose(stored, cells, rtol=6e-6, atol=0, equal_nan=True)
+    return bool(array.IsNumeric()) and np.allclose(
+        numpy_support.vtk_to_numpy(array), cells, rtol=6e-6, atol=0, equal_nan=True
+    )
 
 
 def write_chart(node: Node, chart: Chart) -> None:
@@ -170,7 +184,7 @@ def write_chart(node: Node, chart: Chart) -> None:
     node.RemoveNodeReferenceIDs(_SERIES)
     data = chart_data(node) or mrml_scene.AddNewNodeByClass(TABLE_NODE, f"{node.GetName()} data")
     node.SetNodeReferenceID(_DATA, data.GetID())
-    _write(data, _table(chart))
+    _write(data, chart.title, _chart_columns(chart))
     for index, series in enumerate(chart.series):
         plot = mrml_scene.AddNewNodeByClass("vtkMRMLPlotSeriesNode")
         plot.SetName(one_line(series.label))  # The legend shows it.
@@ -198,7 +212,7 @@ def holds_chart(node: Node, chart: Chart) -> bool:
     return (
         (node.GetTitle() or "") == one_line(chart.title)
         and all(series.GetTableNode() is data for series in _ticked(node))
-        and (data is None or _holds(data, _table(chart)))
+        and (data is None or _holds(data, _chart_columns(chart)))
     )
 
 
@@ -242,19 +256,18 @@ def _ticked(node: Node) -> list[Node]:
     return references(node, node.GetPlotSeriesNodeReferenceRole())
 
 
-def _table(chart: Chart) -> Table:
+def _chart_columns(chart: Chart) -> list[tuple[Column, Cells]]:
     """Return two columns for each series. Shorter ones end in NaN, which is not drawn."""
     rows = max((len(series.x) for series in chart.series), default=0)
     columns = [
-        Column(
-            f"{axis}{index}",
-            np.pad(np.asarray(values, float), (0, rows - len(values)), constant_values=np.nan),
-            description=f"{series.label}: {label}",
+        Column(f"{axis}{index}", [*map(float, values), *[math.nan] * (rows - len(values))], description=about)
+        for index, each in enumerate(chart.series, 1)
+        for axis, values, about in (
+            ("x", each.x, f"{each.label}: {chart.x_label}"),
+            ("y", each.y, f"{each.label}: {chart.y_label}"),
         )
-        for index, series in enumerate(chart.series, 1)
-        for axis, values, label in (("x", series.x, chart.x_label), ("y", series.y, chart.y_label))
     ]
-    return Table(chart.name, chart.title, columns)
+    return _columns(Table(chart.name, chart.title, columns))
 
 
 def _style(plot: Node, series: Series, index: int) -> None:

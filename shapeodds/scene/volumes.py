@@ -68,6 +68,7 @@ def add_segments(node: Node, segmentation: Segmentation, tags: dict[str, str] | 
 
 def _note_reading(node: Node, grid: Grid, read: Segmentation | None = None) -> None:
     noted: dict[str, Any] = {"units": grid.units and asdict(grid.units), "frame": grid.frame}
+    noted["to_world"] = grid.stored.to_world.tolist()
     if read:
         noted |= {name: getattr(read, name) for name in ("notes", "has_geometry", "planar", "label_names")}
         noted["abstained"] = read.abstained is not None

@@ -191,3 +191,17 @@ def test_a_scan_among_a_folders_masks_is_loaded_as_the_scan(panel, tmp_path):
     with opening(tmp_path):
         click(panel.ui.folderButton)
     assert ([node.GetName() for node in panel.raters.nodes.nodes], map_in_view().GetName()) == (["ann", "bo"], "ct")
+
+
+def test_files_that_are_added_in_several_goes_are_one_case_until_it_has_a_result(panel):
+    def add(*numbers):
+        with opening(*(lidc.nodules()["LIDC-IDRI-0015"][number - 1] for number in numbers)):
+            click(panel.ui.filesButton)
+        return [node.GetName() for node in panel.raters.nodes.nodes]
+
+    add(1)
+    assert add(1, 2) == ["reader1", "reader2"]
+    assert add(3) == ["reader1", "reader2", "reader3"]
+    click(panel.ui.applyButton)
+    panel.ui.ratersSection.collapsed = False
+    assert add(4) == ["reader4"]

@@ -169,3 +169,11 @@ def test_an_inverted_label_map_is_taken_as_such_with_one_click(panel):
     assert "inverted" in reason(panel, "applyButton")
     click(panel.ui.answerButton)
     assert applied(panel).table("structures")["mean_volume"] == [6**3]
+
+
+def test_a_mapping_reaches_the_scoring_when_raters_are_named_as_dicom_series(panel, add):
+    raters = [add("3: RTSTRUCT: Ann", Leber=(9, 4)), add("4: RTSTRUCT: Bo", Liver=(9, 5))]
+    panel.logic.process(raters, mapping={"3: RTSTRUCT: Ann:Leber": "Liver"}, smoothness=1)
+    panel.jobs.currentIndex = 2
+    panel.scoring.candidates.tick_nodes([add("Net", Leber=(9, 4.5))])
+    assert panel.scoring.matching.options["mapping"] == {"Leber": "Liver"}

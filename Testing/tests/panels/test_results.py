@@ -148,11 +148,16 @@ def test_a_changed_rater_and_a_moved_threshold_are_said_in_the_panel_and_in_expo
     slicer.app.processEvents()
     assert "Out of date: Bo has changed" in panel.consensus.state.text
     assert not panel.ui.reportButton.enabled
-    with saving_as(tmp_path / "raters.csv"):
-        click(panel.consensus.export)
-    with (tmp_path / "raters.csv").open(encoding="utf-8") as file:
-        row = next(csv.DictReader(file))
-    assert (row["structure"], row["threshold"]) == ("Liver", "0.25")
+
+    def exported(table):
+        panel.consensus.tables.currentIndex = panel.consensus.tables.findData(table)
+        with saving_as(tmp_path / "table.csv"):
+            click(panel.consensus.export)
+        return next(csv.DictReader((tmp_path / "table.csv").read_text(encoding="utf-8").splitlines()))
+
+    assert exported("structures")["threshold"] == "0.25"
+    row = exported("raters")
+    assert "threshold" not in row, "The raters were judged at the run's threshold."
     assert "hd95: mm" in row["units"]
     assert "Out of date" in row["caution"]
 

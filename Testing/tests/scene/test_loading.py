@@ -5,7 +5,10 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
-from shapeodds import files, scene
+from shapeodds import ShapeOddsError, files, scene
+from shapeodds.scene import exports
+from Testing.tests.dicom.made import Scan, cylinder
+from Testing.tests.scene import nodes
 from Testing.tests.scene.nodes import MASKS
 
 
@@ -42,3 +45,41 @@ def test_units_and_abstentions_survive_loading_and_saving(mrml, reopened, tmp_pa
     output.segmentations["consensus"].GetRASBounds(ours)
     centre = np.reshape(ours, (3, 2)).mean(axis=1)
     assert np.all((theirs[::2] <= centre) & (centre <= theirs[1::2]))
+
+
+def shift(mrml, *moved):
+    transform = mrml.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    transform.SetMatrixTransformToParent(nodes.matrix([[1, 0, 0, 4.3], [0, 1, 0, -3], [0, 0, 1, 0], [0, 0, 0, 1]]))
+    for node in moved:
+        node.SetAndObserveTransformNodeID(transform.GetID())
+
+
+def test_an_export_overlays_the_raters_files_wherever_the_scene_has_moved_them(mrml, tmp_path):
+    raters = [scene.load_segmentation(mrml, path) for path in in_microns(tmp_path)]
+
+    def exported():
+        (path,) = exports.exporting(scene.consensus(raters), tmp_path / "consensus.nrrd", "nrrd")(None)
+        return sitk.GetArrayFromImage(sitk.ReadImage(path))
+
+    expected = exported()
+    shift(mrml, *raters)
+    assert expected.any() and np.array_equal(exported(), expected)
+
+
+def test_a_hardened_transform_brings_a_rater_into_another_frame_of_reference(mrml, tmp_path):
+    raters = []
+    for name, scan in {"ann": Scan(), "bo": Scan()}.items():
+        scan.write(tmp_path / name)
+        raters.append(scene.load_segmentation(mrml, scan.rtstruct(tmp_path / name / "rs.dcm", {"GTV": cylinder(6)})))
+    with pytest.raises(ShapeOddsError, match="frames of reference"):
+        scene.consensus(raters)
+    shift(mrml, raters[1])
+    expected = scene.consensus(raters, smoothness=1).result.table("structures")["mean_volume"]
+    raters[1].HardenTransform()
+    assert scene.consensus(raters, smoothness=1).result.table("structures")["mean_volume"] == expected
+
+
+def test_segments_that_were_added_after_an_abstention_keep_their_ids(mrml, tmp_path):
+    node, other, _ = (scene.load_segmentation(mrml, path) for path in pictures_with_a_void(tmp_path))
+    node.GetSegmentation().AddSegment(other.GetSegmentation().GetNthSegment(0), "added")
+    assert len(scene.consensus(node, segments=["Segment_1", "added"], smoothness=1).result.inputs) == 2

@@ -63,3 +63,12 @@ def test_a_rater_outdates_its_own_case_and_the_cohort(mrml):
     paint(cases["b"][0])
     assert [bool(each.outdated) for each in (cohort, *cohort.cases.values())] == [True, False, True]
     assert [each.name for each in cohort.cases.values()] == ["a", "b"]
+
+
+def test_renaming_a_segment_counts_since_names_say_what_is_fused(mrml):
+    raters = nodes.raters(mrml)
+    output, segment = scene.consensus(raters, smoothness=2), raters[0].GetSegmentation().GetNthSegment(0)
+    segment.SetColor(1, 0, 0)
+    assert not output.outdated
+    segment.SetName("Spleen")
+    assert output.outdated == ["Ann has changed."]

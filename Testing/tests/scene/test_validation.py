@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from shapeodds import ShapeOddsError, files, scene
+from shapeodds import ShapeOddsError, files, reports, scene
 from shapeodds.inputs import Volume
+from shapeodds.scene import exports
 from Testing.tests.cohort.studies import QUICK, blob, save
 from Testing.tests.validation.models import CASES, RATERS, model, outline, rows
 
@@ -87,3 +88,24 @@ def test_255_means_the_same_in_every_case_of_a_scene(tmp_path):
         cases[case] = [scene.add_volume(mrml_scene, files.read_volume(path)) for path in paths]
     assert "Give ignore_value" in scene.cohort(cases, smoothness=0.5).result.facts["failed"]["second"]
     assert scene.cohort(cases, smoothness=0.5, ignore_value=255).result.facts["absent"] == {"second": ["label_1"]}
+
+
+def test_a_name_that_fits_two_cases_is_refused(study, tmp_path):
+    with pytest.raises(ShapeOddsError, match="just one case"):
+        scene.validate(study[0], add(study[0], tmp_path / "net/case1.nii.gz", "case2_net_case1"))
+
+
+def test_the_worst_cases_are_kept_as_they_were_judged_and_the_report_draws_them(study, reopened, tmp_path, monkeypatch):
+    cohort, grid = study[0], files.read_grid(tmp_path / "net/case1.nii.gz")
+    shifted = {case: np.roll(outline(case), 2 + index, -1) for index, case in enumerate(FEW)}
+    nodes = [scene.add_volume(cohort.mrml_scene, Volume(case, grid, np.float32(0.8) * shifted[case])) for case in FEW]
+    scene.validate(cohort, nodes)
+    saved = reopened(cohort.mrml_scene)
+    output = scene.latest(saved, "validate")
+    assert list(output.segmentations) == [f"model ({case})" for case in output.result.table("worst-cases")["case"]]
+    node = output.segmentations["model (case1)"]
+    assert scene.read_segmentation(node).segments[0].mask.count == shifted["case1"].sum()
+    assert not (node.GetDisplayVisibility() or output.edited)
+    monkeypatch.setattr("shapeodds.reports.drawing.DPI", 20)
+    reports.write_report(folder=tmp_path / "report", **exports.report_inputs(output)())
+    assert len(list((tmp_path / "report").glob("figures/outlines-*.png"))) == len(FEW)

@@ -80,9 +80,12 @@ class Lists:
     def jump(self, index: int) -> None:
         if self._tables and index >= 0:
             row = rows_of(self._tables[self.tabs.currentIndex])[index]
-            self._show(row)
-            if all(math.isfinite(row.get(axis, math.nan)) for axis in "RAS"):
-                scene.jump_to(slicer.mrmlScene, [row[axis] for axis in "RAS"] / self._scale)
+            with controls.quietly(self.widget):
+                self.widget.selectRow(index)
+            with views.drawn_once():
+                self._show(row)
+                if all(math.isfinite(row.get(axis, math.nan)) for axis in "RAS"):
+                    scene.jump_to(slicer.mrmlScene, [row[axis] for axis in "RAS"] / self._scale)
 
 
 class CaseResult:
@@ -138,10 +141,11 @@ class CaseResult:
     def _follow_edits(self, output: scene.Output) -> None:
         node = output.segmentations.get("consensus")
         if node and (state := (output, fingerprint(node))) != self._followed:
-            self._followed = state
+            self._followed, before = state, output.result
             with suppress(ShapeOddsError):  # The user has edited the table too, and the panel says so.
                 corrections.follow_edits(output)
-            self.view.describe(output)
+            if output.result is not before:
+                self.view.describe(output)
 
     def _offer_maps(self, output: scene.Output) -> None:
         """List the structure's maps. Both combo boxes say what the views show, whoever put it there."""
@@ -175,6 +179,7 @@ class CaseResult:
             self._show(self.view.output, structure, self._ui.map.currentData, keep_view)
             self._panel.update()
 
+    @views.drawn_once()
     def _show(self, output: scene.Output, structure: str, kind: str, keep_view: bool) -> None:
         image = next((name for each in (kind, "probability") if (name := f"{each}-{structure}") in output.images), None)
         outline = _outline(output.result, kind)
@@ -213,7 +218,8 @@ class CaseResult:
         output, structure = self.view.output, self._ui.structure.currentData
         assert output is not None
         try:
-            scene.set_threshold(output, structure, threshold)
+            with views.drawn_once():
+                scene.set_threshold(output, structure, threshold)
         except ShapeOddsError as error:
             self._show_threshold(output.result, structure)
             controls.say(self._ui.thresholdHint, str(error))
@@ -275,8 +281,8 @@ def _details(result: Result) -> list[str]:
 
 
 def _with_threshold(result: Result, table: Table) -> Table:
-    keys = [column.name for column in table.columns]
-    if "structure" not in keys or result.settings["exclusive"]:
+    """Add each structure's present threshold to those tables that follow it. The others are the run's."""
+    if table.name not in ("structures", "objects", "judged") or result.settings["exclusive"]:
         return table
     computed = result.facts["structures"].keys() - result.facts.get("corrected", [])
     cut = {name: _threshold(result, name) for name in computed}

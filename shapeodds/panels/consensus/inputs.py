@@ -21,7 +21,8 @@ from ...scene import folders
 from ...scene.display import outline_color
 from ...scene.embedded import add_inverted, add_joined, path_of
 from ...scene.fingerprints import fingerprint
-from ...scene.mrml import Node, is_segmentation
+from ...scene.mrml import Node
+from ...scene.read import segment_ids
 from .. import controls, views
 from ..action import install
 from ..controls import TickList
@@ -118,9 +119,8 @@ class Raters:
         """Offer the segments of a single node as raters, and return the raters."""
         segments = {}
         if len(named) == 1 and len(named[0].segments) > 1:
-            split, node = segments_as_raters(named[0]), self.nodes.nodes[0]
-            keys = node.GetSegmentation().GetSegmentIDs() if is_segmentation(node) else [each.name for each in split]
-            segments = {key: each.name for key, each in zip(keys, split, strict=False)}
+            names = [each.name for each in segments_as_raters(named[0])]
+            segments = dict(zip(segment_ids(self.nodes.nodes[0]) or names, names, strict=True))
         self.segments.offer(segments)
         self._ui.segmentsHint.visible = bool(segments)
         self.options = {"segments": self.segments.keys} if segments else {}
@@ -191,12 +191,14 @@ class Raters:
         if case is None:
             self._several_cases(paths[0])
             return
-        nodes = folders.add_case(slicer.mrmlScene, case)
+        # Files from one folder, added in several goes before Apply, are of one case.
+        used = {node for each in scene.outputs(slicer.mrmlScene, "consensus") for node in each.sources}
+        ticked = {node: path for node in self.nodes.nodes if node not in used and (path := path_of(node))}
+        earlier = [node for node, path in ticked.items() if path.parent == paths[0].parent and path not in paths]
         self._ui.reference.setCurrentNode(None)  # It is the scan of an earlier case.
-        # Files from one folder, added in several goes, are of one case.
-        earlier = [node for node in self.nodes.nodes if (path := path_of(node)) and path.parent == paths[0].parent]
-        self.nodes.tick_nodes([*earlier * paths[0].is_file(), *nodes])
-        views.show_raters(self.nodes.nodes)
+        with views.drawn_once():
+            self.nodes.tick_nodes([*earlier * paths[0].is_file(), *folders.add_case(slicer.mrmlScene, case)])
+            views.show_raters(self.nodes.nodes)
 
     def _paint(self) -> None:
         """Put the colour of its outline beside each rater that has just one, as a key to the views."""

@@ -18,7 +18,7 @@ from ...scene.cases import rater_names
 from ...scene.corrections import REVISED
 from ...scene.display import rater_colors
 from ...scene.tables import recolor_series
-from .. import controls
+from .. import controls, views
 from ..controls import TickList
 from ..panel import Panel
 from .inputs import StudyOptions
@@ -167,6 +167,7 @@ class StudyResult:
         current = [name for name, case in output.cases.items() if case == self._shown()]
         self.show_case(next(iter([*current, *_case_names(output)]), ""))
 
+    @views.drawn_once()
     def show_case(self, name: str) -> scene.Output | None:
         """Put a case in the views, loading it if it is in files, and leave the study's table under them."""
         output = self.view.output

@@ -1,5 +1,7 @@
 """Judging a model: on one case under its consensus, and on a whole study against its raters."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +11,10 @@ from slicer.i18n import tr as _
 
 from ... import scene
 from ...errors import ShapeOddsError
-from ...inputs import Segmentation, combine, is_default, is_label
+from ...inputs import NameMap, Segmentation, combine, is_default, is_label
 from ...result import Result
 from ...scene import folders
+from ...scene.commands.validation import prediction_name
 from ...scene.mrml import SEGMENTATION_NODE, VOLUME_NODE, Node, is_segmentation, reference_volume
 from ...study.validation import Options
 from ...tables import Row, rows_of
@@ -92,6 +95,7 @@ class Validation:
         self._panel, self._study = panel, study
         self.paths = TickList(ui.predictions, buttons=False)
         self.nodes = panel.addNodeList(ui.predictionNodes, *CLASSES)
+        self.paths.max_rows = self.nodes.max_rows = 3
         self.nodes.without = lambda: [node for case in self._cases() for node in _inputs(case)]
         panel.settings.bind(self.paths)
         self._options = panel.settings.bind_options(Options, margin=ui.margin)
@@ -105,7 +109,8 @@ class Validation:
         self.view = panel.addResults("validate", ui.validateArea, "validation")
         area = qt.QWidget()
         self.view.add_controls(area)
-        self.lists = Lists(area, {"worst-cases": (_("Worst cases"), "model structure case dice hd95")}, self._show)
+        columns = {"worst-cases": (_("Worst cases"), "model structure case dice raters_dice hd95")}
+        self.lists = Lists(area, columns, self._show)
 
     def _cases(self) -> list[scene.Output]:
         return list(self._study.view.output.cases.values()) if self._study.view.output else []
@@ -162,7 +167,7 @@ class Validation:
         assert cohort is not None
         # A rule was made on one case, and holds for all. Nodes have other names in each.
         rules = {key: name for key, name in self.matching.options.get("mapping", {}).items() if CONSENSUS not in key}
-        own = {key if self.paths.keys else key.partition(":")[2] or key: name for key, name in rules.items()}
+        own = rules if self.paths.keys else _without_raters(rules, self.matching.raters)
         mapping = _for_anyone(cohort.result) | own
         predictions, options = (
             self.paths.keys or self.nodes.nodes,
@@ -173,13 +178,9 @@ class Validation:
     def _show(self, row: Row) -> None:
         """Show a case with the model's outline over the raters' map."""
         if (case := self._study.show_case(row["case"])) and self.view.output:
-            try:
-                nodes = folders.open_prediction(self.view.output, case, row["model"])
-            except (ShapeOddsError, OSError) as error:
-                controls.say(self.view.status, str(error))
-            else:
-                name = f"probability-{row['structure']}"
-                scene.show(case, raters=nodes, image=name if name in case.images else None, keep_view=True)
+            node = self.view.output.segmentations.get(prediction_name(row["model"], row["case"]))
+            name = f"probability-{row['structure']}"
+            scene.show(case, raters=[node] if node else [], image=name if name in case.images else None, keep_view=True)
 
 
 def _inputs(output: scene.Output | None) -> list[Node]:
@@ -188,8 +189,15 @@ def _inputs(output: scene.Output | None) -> list[Node]:
 
 def _for_anyone(result: Result) -> dict[str, str | None]:
     """Return a result's mapping of real names, for whoever uses them. A label value means something else to each."""
-    names = {key.partition(":")[2] or key: target for key, target in (result.settings.get("mapping") or {}).items()}
+    raters = [*result.inputs, *(name for each in result.tables if each.name == "raters" for name in each["rater"])]
+    names = _without_raters(result.settings.get("mapping") or {}, raters)
     return {name: target for name, target in names.items() if not (is_default(name) or is_label(name))}
+
+
+def _without_raters(mapping: NameMap, raters: Iterable[str]) -> dict[str, str | None]:
+    """Take the "rater:" off a mapping's keys. Either name may have colons of its own, as "3: RTSTRUCT: Ann" has."""
+    prefix = re.compile("|".join(f"^{re.escape(rater)}:" for rater in sorted(set(raters), key=len, reverse=True)))
+    return {prefix.sub("", key): target for key, target in mapping.items()}
 
 
 def _likelihoods(result: Result) -> list[str]:

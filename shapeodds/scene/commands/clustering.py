@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from ... import clustering
@@ -68,7 +69,7 @@ def cluster_job(
         typical = result.table("clusters")["most_typical"][0]
         return _selecting(result, result, list(result.table("shapes")["shape"]).index(typical))
 
-    return Job(compute, sources, mrml_scene)
+    return Job(compute, sources, mrml_scene, name=_folder_name(nodes))
 
 
 def show_shape(output: Output, shape: str, *, assigned: Output | None = None) -> None:
@@ -222,7 +223,11 @@ def assign_job(
     def compute(progress: Progress | None = None) -> Result:
         return clustering.assign(fitted, read(), progress=progress, **options)
 
-    return Job(compute, sources, mrml_scene, basis=basis)
+    return Job(compute, sources, mrml_scene, basis=basis, name=_folder_name(nodes))
+
+
+def _folder_name(shapes: Shapes) -> str:
+    return Path(shapes).name if isinstance(shapes, str | os.PathLike) else ""
 
 
 def _subjects(shapes: Shapes, mrml_scene: Scene | None, progress: Progress | None) -> tuple[Reader, list[Node], Scene]:

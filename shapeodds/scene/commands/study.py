@@ -16,9 +16,9 @@ from ...study.cohort import analyse_case, cases_with_classes, failure_message, l
 from ..cases import hierarchy_cases, rater_names
 from ..geometry import same_place, volume_grid
 from ..job import Job, add_result, replacing, scene_of
-from ..mrml import Node, Scene, as_list, batch
+from ..mrml import Node, Scene, as_list, batch, is_segmentation
 from ..output import Output, load_output
-from ..read import read_grid, read_prediction, read_segmentations
+from ..read import read_grid, read_prediction, read_segmentations, segment_ids
 from ..record import CASE, SCAN
 
 Cases = Scene | Mapping[str, Sequence[Node]]
@@ -97,7 +97,7 @@ def consensus_job(
     split = reading.segments_as_raters
     if split is None:
         # The values of a label map cannot overlap, so they are never raters of one structure.
-        split = len(nodes) == 1 and nodes[0].IsA("vtkMRMLSegmentationNode") and len(raters[0].segments) > 1
+        split = len(nodes) == 1 and is_segmentation(nodes[0]) and len(raters[0].segments) > 1
     if reading.segments is not None:
         if len(nodes) > 1:
             raise ShapeOddsError("Segments can only be chosen as raters from a single node.")
@@ -116,9 +116,7 @@ def consensus_job(
 
 
 def _chosen(node: Node, segmentation: inputs.Segmentation, segments: Sequence[str]) -> list[inputs.Segmentation]:
-    raters = inputs.segments_as_raters(segmentation)
-    keys = node.GetSegmentation().GetSegmentIDs() if node.IsA("vtkMRMLSegmentationNode") else ()
-    names = dict(zip(keys, (rater.name for rater in raters), strict=False))
+    names = dict(zip(segment_ids(node), (each.name for each in inputs.segments_as_raters(segmentation)), strict=False))
     return inputs.segments_as_raters(segmentation, [names.get(segment, segment) for segment in segments])
 
 

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ... import files, threads
@@ -12,10 +14,13 @@ from ...files.commands.validation import cases_folder
 from ...inputs import name_key, quoted
 from ...options import takes
 from ...progress import Progress, part
-from ...result import Result
+from ...result import Result, Table
 from ...study import validation
 from ...study.cohort import failure_message
 from ...study.storage import load_grid
+from ...study.validation.case import DRAWN
+from ...study.validation.summary import WORST
+from ...tables import Row, grouped, rows_of
 from ..job import Job, scene_of
 from ..mrml import Node, as_list, lineage, parent_of
 from ..output import Output, load_output
@@ -72,7 +77,7 @@ def validate_job(cohort: Output | Node, predictions: Any, *, progress: Progress 
     elif isinstance(predictions, Mapping):
         nodes = {str(model): _checked(own, designs) for model, own in predictions.items()}
     else:
-        nodes = by_model(given, output, list(designs))
+        nodes = _by_model(given, output, list(designs))
     used = [node for cases in nodes.values() for own in cases.values() for node in own]
     scene_of([output.record, *used])
 
@@ -97,16 +102,59 @@ def validate_job(cohort: Output | Node, predictions: Any, *, progress: Progress 
             result = validation.validate_case(consensus, read[case] | models, designs[case], progress)
         except Exception as error:
             return failure_message(error)
-        result.segmentations = []
-        return result
+        return _only(result, _worst(result.table("comparisons")))
 
     def compute(progress: Progress | None = None) -> Result:
         ended = threads.each(work, list(designs), progress, "Comparing the cases", threads=chosen.jobs)
-        result = validation.summarise(dict(zip(designs, ended, strict=True)), study, chosen)
+        outcomes: dict[str, Any] = dict(zip(designs, ended, strict=True))
+        result = validation.summarise(outcomes, study, chosen)
         result.notes += on_disk.notes
-        return result
+        result.facts["source"] = "" if nodes else "\n".join(map(str, given))
+        return with_worst_cases(result, outcomes.__getitem__)
 
-    return Job(compute, used, mrml_scene, basis=output)
+    return Job(compute, used, mrml_scene, basis=output, name=", ".join([*nodes, *on_disk.files]), hidden=True)
+
+
+def with_worst_cases(result: Result, load: Callable[[str], Result]) -> Result:
+    """Add each model's worst predictions to a validation, as they were compared. `load` gives a case's own result."""
+    worst = grouped(_worst(result.table("validation-cases")), "case")
+    cases = {case: _only(load(case), rows) for case, rows in worst.items()}
+    drawn = [(case, each) for case, own in cases.items() for each in own.segmentations]
+    return replace(
+        result,
+        segmentations=[replace(each, name=prediction_name(each.name, case)) for case, each in drawn],
+        facts=result.facts | {"drawn": {case: own.facts for case, own in cases.items()}},
+    )
+
+
+def worst_cases(result: Result) -> dict[str, Result]:
+    """Return what a report needs to draw the cases that `with_worst_cases` added."""
+    drawn, models = {each.name: each for each in result.segmentations}, result.facts["models"]
+    cases = {case: Result("validate-case", "", facts=facts) for case, facts in result.facts.get("drawn", {}).items()}
+    for case, own in cases.items():
+        own.segmentations = [replace(each, name=m) for m in models if (each := drawn.get(prediction_name(m, case)))]
+    return cases
+
+
+def prediction_name(model: str, case: str) -> str:
+    return f"{model} ({case})"
+
+
+def _worst(comparisons: Table) -> list[Row]:
+    """Return the rows in which each model drew something and fell furthest short of the raters."""
+    behind = [row for row in rows_of(comparisons) if row["status"] == DRAWN and row["difference"] < 0]
+    behind.sort(key=lambda row: row["difference"])
+    return [row for own in grouped(behind, "model").values() for row in own[:WORST]]
+
+
+def _only(case: Result, rows: list[Row]) -> Result:
+    """Return a case's result with only those of its predictions that some rows are about."""
+    kept = {(row["model"], row["structure"]) for row in rows}
+    drawn = [
+        replace(each, segments=[segment for segment in each.segments if (each.name, segment.name) in kept])
+        for each in case.segmentations
+    ]
+    return replace(case, segmentations=[each for each in drawn if each.segments])
 
 
 def _listed(predictions: Any) -> list[Any]:
@@ -121,32 +169,29 @@ def _checked(nodes: Any, cases: Iterable[str]) -> dict[str, list[Node]]:
     return {case: as_list(own) for case, own in nodes.items()}
 
 
-def by_model(nodes: Sequence[Node], cohort: Output, cases: Sequence[str]) -> dict[str, dict[str, list[Node]]]:
+def _by_model(nodes: Sequence[Node], cohort: Output, cases: Sequence[str]) -> dict[str, dict[str, list[Node]]]:
     """Return the nodes by model and case."""
-    hierarchy = scene_of(nodes).GetSubjectHierarchyNode()
-    homes = {
-        case: {item for rater in each.sources for item in lineage(hierarchy, parent_of(rater))}
-        for case, each in cohort.cases.items()
-    }
+    hierarchy, cases_under = scene_of(nodes).GetSubjectHierarchyNode(), defaultdict(set)
+    for case, each in cohort.cases.items():
+        for item in {item for rater in each.sources for item in lineage(hierarchy, parent_of(rater))}:
+            cases_under[item].add(case)
+    spelt = {case.lower(): case for case in cases}
+    words = "|".join(map(re.escape, sorted(spelt, key=len, reverse=True)))
+    any_case = re.compile(rf"(?i)(?<![^\W_])(?:{words})(?![^\W_])")
     taken = {node.GetName() for node in nodes}
     found: dict[str, dict[str, list[Node]]] = {}
     for node in nodes:
         # Slicer numbers a name that is already in the scene.
         name = plain if (plain := re.sub(r"_\d+$", "", node.GetName())) in taken else node.GetName()
-        words = {case: rf"(?i)(?<![^\W_]){re.escape(case)}(?![^\W_])" for case in sorted(cases, key=len, reverse=True)}
-        holding = (
-            [case for case, items in homes.items() if item in items] for item in lineage(hierarchy, parent_of(node))
-        )
-        beside = next(filter(None, holding), [])
-        named = [case for case, word in words.items() if re.search(word, name)]
-        if len(beside) != 1:
-            beside = named[:1] or beside
-        if len(beside) != 1:
+        beside = next(filter(None, map(cases_under.get, lineage(hierarchy, parent_of(node)))), set())
+        named = {word if word in cases else spelt[word.lower()] for word in any_case.findall(name)}
+        if len(fitting := beside if len(beside) == 1 else named) != 1:
             raise ShapeOddsError(
                 f"It is unclear which case '{node.GetName()}' belongs to. Put it beside that case's raters, or name it "
-                f"after the case: {quoted(cases, 3)}."
+                f"after just one case: {quoted(cases, 3)}."
             )
-        model = re.sub(words[beside[0]], "", name).strip(" _-.") or MODEL
+        (case,) = fitting
+        model = re.sub(rf"(?i)(?<![^\W_]){re.escape(case)}(?![^\W_])", "", name).strip(" _-.") or MODEL
         model = next((known for known in found if name_key(known) == name_key(model)), model)
-        found.setdefault(model, {}).setdefault(beside[0], []).append(node)
+        found.setdefault(model, {}).setdefault(case, []).append(node)
     return found
