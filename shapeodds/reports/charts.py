@@ -96,7 +96,7 @@ def data_url(contents: bytes, kind: str = "png") -> str:
 
 def typeset(text: str) -> str:
     """Return a text with the powers of its units raised."""
-    return re.sub(r"\b(mm|px)\^?([234])\b", lambda found: found[1] + "²³⁴"[int(found[2]) - 2], text)
+    return re.sub(r"\b(mm|cm|px)\^?([234])\b", lambda found: found[1] + "²³⁴"[int(found[2]) - 2], text)
 
 
 def shortened(name: str, length: int = 26) -> str:

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median
 
 from ..colors import OVERLAY, Color, chart_color
+from ..errors import ShapeOddsError
 from ..files.names import safe_names
 from ..result import Chart, Result, Series
 from ..study.cohort import methods_paragraph
 from ..study.cohort.tables import ALL, case_means, metric_row
-from ..study.report import counted
+from ..study.report import PER_CM, counted
 from ..study.variability import DIRECTIONS, OVERALL
 from ..tables import Row, grouped
 from . import outlines, plots
@@ -32,16 +34,21 @@ from .parts import (
 )
 from .plots import Estimate
 
-TABULATED = "pairwise_dice dice surface_dice hd95 mean_distance mean_volume volume_cv conformity_index fleiss_kappa"
+TABULATED = {
+    "Overlaps and distances": "pairwise_dice dice surface_dice hd95 mean_distance",
+    "Size, and the agreement of all raters": "mean_volume volume_cv conformity_index fleiss_kappa",
+}
 PLOTTED = "pairwise_dice surface_dice hd95"
 OF_RATER = "pairwise_dice dice surface_dice hd95 volume_bias coverage excess"
-TERMS = f"{TABULATED} sd_mean sd_p95 volume_bias coverage excess f1 relative_nll brier"
+TERMS = f"{' '.join(TABULATED.values())} sd_mean sd_p95 volume_bias coverage excess f1 relative_nll brier"
 LEAST_AGREED = 10
 """How many cases' outlines are shown, beside a typical one."""
 MAX_IN_MATRIX = 30
 
 
 def pages(result: Result, illustrated: bool) -> list[Page]:
+    if "absent" not in result.facts:
+        raise ShapeOddsError("ShapeOdds 0.1.0 ran this cohort, and kept too little for a report. Run the cohort again.")
     page = Page(result, "report.html", "cohort.html")
     # Many structures are easier to take in by rank.
     found = page.rows("cohort-structures")
@@ -109,10 +116,26 @@ def _agreement(page: Page, structures: Sequence[str]) -> dict[str, object]:
     detected = _ordered(page.rows("cohort-structures"), structures)
     disputed = any(row[key] > 0 for row in detected for key in ("missed", "extra", "absent_cases", "disputed_cases"))
     return {
-        "agreement": means_sheet(rows, "structure", "Structure", keys=page.key(TABULATED).split()),
+        "agreement": {
+            title: means_sheet(_in_cm(rows), "structure", "Structure", keys=page.key(keys).split())
+            for title, keys in TABULATED.items()
+        },
         "agreement_figures": [_by_structure(page, key, structures) for key in PLOTTED.split()],
         "detection": detected if disputed else [],
     }
+
+
+def _in_cm(rows: list[Row]) -> list[Row]:
+    """Return a table of means with its volumes or areas in cm, as clinicians read them, if the typical one has one."""
+    sizes = [row["mean"] / PER_CM[row["unit"]] for row in rows if row["unit"] in PER_CM]
+    if not sizes or median(sizes) < 1:
+        return rows
+    return [
+        row | {key: row[key] / per_cm for key in ("mean", "sd", "ci_low", "ci_high")} | {"unit": f"c{row['unit'][1:]}"}
+        if (per_cm := PER_CM.get(row["unit"]))
+        else row
+        for row in rows
+    ]
 
 
 def _variability(page: Page, structures: Sequence[str]) -> dict[str, object]:
@@ -219,13 +242,7 @@ def _raters(page: Page, raters: Sequence[str]) -> dict[str, object]:
     for key, marks in {"pairwise_dice": {}, page.key("volume_bias"): {0.0: ""}}.items():
         own = [row for row in rows if row["metric"] == key]
         found = [
-            estimate(
-                row["rater"],
-                row,
-                case_means(compared[row["rater"]], key),
-                color[row["rater"]],
-            )
-            for row in own
+            estimate(row["rater"], row, case_means(compared[row["rater"]], key), color[row["rater"]]) for row in own
         ]
         if own:
             figures += page.strips(f"raters-{key}", f"{own[0]['title']} by rater", "", found, labelled(own[0]), marks)

@@ -10,6 +10,7 @@ from ..errors import ShapeOddsError
 from ..inputs import Grid, Mask, Volume, name_key, resample_mask
 from ..progress import Progress
 from ..result import Result
+from ..study.cohort.cases import same_structure
 from ..study.storage import load_grid, load_structure
 from . import charts, outlines
 from .parts import Figure, Outlines
@@ -62,10 +63,8 @@ def _draw_outlines(
     canvas: charts.Figure, shown: Outlines, consensus: Result, judged: Result | None, scan: Volume | None, instead: str
 ) -> str:
     """Return what the caption must add."""
-    # A cohort gives all its cases' names one spelling, and the only structure of each case one name.
-    stored = {name_key(name): name for name in consensus.facts["structures"]}
-    name = stored.get(name_key(shown.structure), next(iter(stored.values())))
-    masks = load_structure(consensus, name).structure.masks
+    name: str | None = same_structure(shown.structure, list(consensus.facts["structures"]))
+    masks = load_structure(consensus, str(name)).structure.masks
     if judged:
         if shown.structure not in judged.facts["structures"]:  # The raters agree that it is absent.
             name, masks = None, {}

@@ -17,7 +17,7 @@ from .plots import GREY
 
 SHOWN = "dice surface_dice hd95 volume_bias coverage excess"
 BY_STRUCTURE = "dice hd95 volume_bias"
-OTHERS = "Other raters"
+OTHERS = "Others' mean"
 WORST = 4
 """How many cases are shown."""
 TOWARDS = {
@@ -65,7 +65,7 @@ def rater_page(result: Result, rater: str, file: str, illustrated: bool) -> Page
             *_overlap(page, rater, rows),
             *_size(page, rater, rows),
             *_sides(offsets),
-            *_objects(page, rater, own),
+            *_objects(page, rater),
         ],
         "overview": means_sheet(rows, "rater", "", keys=keys),
         "figures": figures,
@@ -136,15 +136,13 @@ def _sides(offsets: list[Row]) -> list[str]:
     return said
 
 
-def _objects(page: Page, rater: str, own: list[Row]) -> list[str]:
+def _objects(page: Page, rater: str) -> list[str]:
     (row,) = page.rows("cohort-raters", rater=rater)
     if not (row["missed"] or row["extra"]):
         return []
-    return [
-        f"Of the {counted(row['found'] + row['missed'], 'object')} (lesions, cells or separate parts) that the "
-        f"others agree on, you drew {row['found']} and missed {row['missed']}. You also drew {row['extra']} "
-        "that they did not."
-    ]
+    agreed = f"{counted(row['found'] + row['missed'], 'object')} (lesions, cells or separate parts)"
+    said = f"You missed {row['missed'] or 'none'} of the {agreed} that the others agree on"
+    return [said + (f", and drew {row['extra']} that they did not." if row["extra"] else ".")]
 
 
 def _offset_figures(page: Page, rater: str, offsets: list[Row]) -> list[Figure]:
@@ -154,11 +152,7 @@ def _offset_figures(page: Page, rater: str, offsets: list[Row]) -> list[Figure]:
     for name in names if len(names) <= MAX_APART // 2 else [ALL]:
         cases = grouped(page.rows("offsets", rater=rater, **{} if name == ALL else {"structure": name}), "direction")
         found = [
-            estimate(
-                row["direction"].capitalize(),
-                row,
-                case_means(cases[row["direction"]], "offset"),
-            )
+            estimate(row["direction"].capitalize(), row, case_means(cases[row["direction"]], "offset"))
             for row in by_structure[name]
         ]
         title = "Offset from the consensus" + ("" if name == ALL else f" of {name}")

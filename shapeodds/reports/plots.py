@@ -61,6 +61,13 @@ def strips(
     axes.set_xlim(low - room, high + room)
     below, ink = places + 0.3 * has_cases, [INK if has_cases else row.color for row in rows]
     axes.hlines(below, [row.low for row in rows], [row.high for row in rows], ink, linewidth=1.2, zorder=4)
+    # An interval that runs off the axis ends in an arrow.
+    for marker, edge, cut in (
+        ("<", low - room, [row.low < low - room for row in rows]),
+        (">", high + room, [row.high > high + room for row in rows]),
+    ):
+        if any(cut):
+            axes.scatter([edge] * sum(cut), below[cut], 14, [INK], marker=marker, linewidths=0, clip_on=False, zorder=4)
     if any(row.worst < row.low for row in rows):
         ends = [min(row.low, row.worst) for row in rows]
         axes.hlines(below, ends, [row.low for row in rows], ink, ":", linewidth=1.2, zorder=4)

@@ -6,7 +6,7 @@ from ..study.validation import methods_paragraph
 from ..study.validation.case import DRAWN
 from ..study.validation.report import needs_more_cases
 from ..study.validation.summary import judged
-from ..study.validation.tables import PAIRED
+from ..study.validation.tables import PAIRWISE
 from ..tables import Row, grouped
 from .parts import MAX_APART, Cell, Figure, Outlines, Page, Sheet, estimate, labelled, number, scale, spread
 from .plots import GREY, Estimate
@@ -55,7 +55,7 @@ def pages(result: Result, illustrated: bool) -> list[Page]:
         "pictures": {
             model: _pictures(page, model) if illustrated else [] for model in grouped(page.rows("worst-cases"), "model")
         },
-        "terms": page.terms(f"{PAIRED} brier calibration_error"),
+        "terms": page.terms(f"worst_case {PAIRWISE} volume_bias f1 brier calibration_error"),
         "paragraph": methods_paragraph(result),
     }
     return [page]
@@ -98,9 +98,10 @@ def _verdict_sheet(page: Page, verdicts: list[Row]) -> Sheet:
             Cell(row["verdict"], kind=row["verdict"]),
             Cell(str(row["cases"])),
         ]
-        rows.append([*names, _difference(own), spread(own), spread(own and _raters(own)), Cell(str(row["misses"]))])
-    headings = ["Structure and model", "Verdict", "Cases", "Difference", "Model's Dice", "Raters' Dice", "Blank cases"]
-    return Sheet(list(map(Cell, headings)), rows)
+        worst, blank = Cell(number(row["worst_case"], 0.5, sign="+")), Cell(str(row["misses"]))
+        rows.append([*names, _difference(own), worst, spread(own), spread(own and _raters(own)), blank])
+    headings = "Structure and model,Verdict,Cases,Difference,Worst case,Model's Dice,Raters' Dice,Blank cases"
+    return Sheet(list(map(Cell, headings.split(","))), rows)
 
 
 def _verdict_figures(page: Page, verdicts: list[Row], many: bool) -> list[Figure]:
@@ -167,10 +168,10 @@ def _metric_figures(page: Page) -> list[Figure]:
                 )
                 for row in rows
             ]
-            theirs = (case[f"raters_{key}"] for case in by_model[rows[0]["model"]])
-            # The raters' biases against each other cancel within a case.
-            marks = {0.0: ""} if key.endswith("bias") else {}
-            found += [] if marks else [estimate(RATERS, _raters(rows[0]), theirs, GREY)]
+            marks = {} if key in PAIRWISE.split() else {0.0: ""}
+            if not marks:
+                theirs = (case[f"raters_{key}"] for case in by_model[rows[0]["model"]])
+                found.append(estimate(RATERS, _raters(rows[0]), theirs, GREY))
             figures += page.strips(
                 f"cases-{key}-{structure}", f"{rows[0]['title']} of {structure}", "", found, labelled(rows[0]), marks
             )

@@ -17,6 +17,7 @@ VERDICTS = {
     "less plausible": "less plausible than the raters",
     "cannot tell": "cannot tell, since no two raters drew the same thing",
 }
+PER_CM = {"mm3": 1000, "mm2": 100}
 MAX_NAMED = 12
 """How many structures a conclusion describes one by one."""
 
@@ -189,7 +190,7 @@ def verdicts(rows: list[Row]) -> str:
 
 def size(value: float, unit: str) -> str:
     """Return a volume or an area as clinicians read it, in cm where there is at least one."""
-    per_cm = {"mm3": 1000, "mm2": 100}.get(unit, math.inf)
+    per_cm = PER_CM.get(unit, math.inf)
     return f"{amount(value / per_cm)} c{unit[1:]}" if value >= per_cm else f"{amount(value)} {unit}"
 
 

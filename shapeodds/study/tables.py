@@ -100,6 +100,7 @@ COLUMNS = {
     "missed": Heading("Missed", "How many of those objects it did not draw"),
     "extra": Heading("Extra", "How many other objects it drew"),
     "f1": Heading("F1", "Twice the objects found, over that plus the missed and the extra ones"),
+    "pairwise_f1": Heading("Pairwise F1", "The mean F1 against the objects of each rater in turn"),
     "volume": Heading("Volume", "Its volume", SIZE),
     "mean_volume": Heading("Mean volume", "The raters' mean volume", SIZE),
     "consensus_volume": Heading("Consensus volume", "The volume of the consensus", SIZE),

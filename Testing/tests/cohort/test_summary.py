@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from shapeodds import study
+from shapeodds import ShapeOddsError, files, reports, study
 from shapeodds.inputs import Case, Grid, Mask, Structure
 from shapeodds.study import cohort
 from shapeodds.study.cohort import methods_paragraph, statistics
-from Testing.tests.cohort.studies import blob, cells
+from Testing.tests.cohort.studies import QUICK, blob, cells, save
 
 RADII = np.array([[3, 3.3, 3.7], [5.2, 5, 5.9], [6.5, 7, 7.4], [4.2, 4, 4.6]])
 VOLUMES = np.vectorize(lambda radius: blob(radius=radius).sum())(RADII).astype(float)
@@ -111,3 +111,19 @@ def test_a_cohort_without_rater_tables_still_lists_its_cases():
     summary = summarise({"only": analysed({"anna": blob()}, compare_raters=False), "bad": "Torn."})
     assert cells(summary, "cases", "case", "status", "message") == [("bad", "failed", "Torn."), ("only", "done", "")]
     assert "Dice" not in methods_paragraph(summary)
+
+
+def test_one_structure_under_several_names_is_one_label_for_nnunet(tmp_path):
+    for case, value in ("a", 1), ("b", 255):
+        for rater, radius in ("anna", 5), ("ben", 6):
+            save(tmp_path / "in" / case / f"{rater}.nrrd", blob(radius=radius) * np.uint8(value))
+    result = files.cohort(tmp_path / "in", tmp_path / "out", nnunet=True, **QUICK)
+    assert result.facts["nnunet"]["labels"] == {result.table("cohort-structures")["structure"][0]: 1}
+
+
+def test_results_of_format_1_are_to_be_run_again_for_a_report(request, tmp_path):
+    stored = request.path.parents[1] / "validation" / "version-1"
+    with pytest.raises(ShapeOddsError, match="Run the cohort again"):
+        reports.write_report(stored, tmp_path)
+    with pytest.raises(ShapeOddsError, match="Run it again"):
+        cohort.summarise({"case1": files.load_result(stored / "cases" / "case1")}, cohort.Options())

@@ -26,5 +26,6 @@ def test_over_all_choices_of_one_rater_as_the_model_the_difference_is_zero(habit
     for model in raters:
         others = study.consensus([each for each in raters if each is not model], smoothness=0.5)
         [row] = rows_of(validate_case(others, {"model": [model]}, DESIGN, lambda *_: None).table("comparisons"))
-        differences.append(0 if row["status"] == "absent" else row["difference"])
-    assert np.mean(differences) == pytest.approx(0, abs=1e-12)
+        if row["status"] != "absent":
+            differences.append([row["difference"], row["pairwise_f1"] - row["raters_pairwise_f1"]])
+    assert np.sum(differences, axis=0) == pytest.approx(0, abs=1e-12)

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from ...errors import Cancelled, ShapeOddsError
 from ...progress import Progress, monotonic, part
 from ...result import Result
@@ -167,6 +169,7 @@ class Batch(Generic[Outcome]):
         self.tasks, self.progress = tasks, progress
         self.fractions = multiprocessing.RawArray("f", len(tasks))
         self.ended: dict[str, Outcome | str] = {}
+        self.done = 0
 
     def in_turn(self) -> None:
         for number, task in enumerate(self.tasks):
@@ -218,10 +221,11 @@ class Batch(Generic[Outcome]):
 
     def _end(self, number: int, outcome: Outcome | str) -> None:
         self.ended[self.tasks[number].case], self.fractions[number] = outcome, not isinstance(outcome, Postponed)
+        self.done += not isinstance(outcome, Postponed)
 
     def _report(self) -> None:
-        done = sum(not isinstance(outcome, Postponed) for outcome in self.ended.values())
-        self.progress(sum(self.fractions[:]) / len(self.tasks), f"{done} of {len(self.tasks)} cases done")
+        total = float(np.frombuffer(self.fractions, np.float32).sum(dtype=float))
+        self.progress(total / len(self.tasks), f"{self.done} of {len(self.tasks)} cases done")
 
 
 @contextmanager

@@ -4,12 +4,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...inputs import Segmentation, in_units_of, quoted, reframe, resample_mask
 from ...result import Result
+from ...study.cohort.cases import same_structure
+from ...tables import Row, grouped, rows_of
 from ..export import kinds_of
 from ..formats import nifti
 from ..formats.compression import Part
@@ -30,7 +33,8 @@ def write_dataset(result: Result, folder: Path, listing: Listing, cases: Mapping
 
     nnU-Net needs the values 1, 2 and so on, the same in every case. They follow the order of the raters' own.
     """
-    outlines = {case: load_segmentations(path)[0] for case, path in cases.items()}
+    names = grouped(rows_of(result.table("structures")), "case")
+    outlines = {case: _renamed(load_segmentations(path)[0], names[case]) for case, path in cases.items()}
     own: dict[str, float] = {}
     for segment in (segment for each in outlines.values() for segment in each.segments):
         own[segment.name] = min(own.get(segment.name, np.inf), segment.label or np.inf)
@@ -74,6 +78,14 @@ def write_dataset(result: Result, folder: Path, listing: Listing, cases: Mapping
         )
     if len(channels - {0}) > 1:
         result.notes.append(f"{DATASET}/imagesTr has both grey and colour pictures. nnU-Net needs them all alike.")
+
+
+def _renamed(outline: Segmentation, structures: list[Row]) -> Segmentation:
+    """Return a case's consensus under the cohort's names, so that one structure does not become several labels."""
+    names = [row["structure"] for row in structures]
+    return replace(
+        outline, segments=[replace(each, name=same_structure(each.name, names)) for each in outline.segments]
+    )
 
 
 def _write_volumes(

@@ -129,7 +129,8 @@ class Task:
     def run(self, progress: Progress) -> batch.Done:
         consensus = load_result(self.consensus, images=False)
         models = {name: read_entries(own, consensus, **self.reading.settings()) for name, own in self.models.items()}
-        key = batch.fingerprint(consensus.facts, consensus.arrays, list(models.items()), self.design)
+        masks = {name: array for name, array in consensus.arrays.items() if name.startswith(("masks", "boxes"))}
+        key = batch.fingerprint(consensus.facts, masks, list(models.items()), self.design)
         if self.folder and (earlier := batch.earlier_result(self.folder, "validate-case", key)):
             return batch.Done(earlier, reused=True)
         result = validation.validate_case(consensus, models, self.design, part(progress, 0.2, 0.95))

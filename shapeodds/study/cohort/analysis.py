@@ -98,6 +98,9 @@ def _finished(outcomes: Mapping[str, Result | str]) -> tuple[dict[str, Result], 
     failures = {case: outcome for case, outcome in outcomes.items() if isinstance(outcome, str)}
     if not results:
         raise ShapeOddsError(report.nothing_finished(failures))
+    for case, result in results.items():
+        if "objects" not in [table.name for table in result.tables]:
+            raise ShapeOddsError(f"ShapeOdds 0.1.0 analysed {case}, and kept too little for a report. Run it again.")
     [(unit, _)] = Counter(result.facts["unit"] for result in results.values()).most_common(1)
     for case in [case for case, result in results.items() if result.facts["unit"] != unit]:
         failures[case] = (

@@ -183,6 +183,14 @@ def stack(results: Mapping[str, Result], classes: bool) -> dict[str, Table]:
     return {name: _stacked(tables, spellings) for name, tables in parts.items()}
 
 
+def same_structure(name: str, names: Sequence[str]) -> str:
+    """Return which of one case's structures goes by `name`, where one side is the cohort's spelling.
+
+    A cohort gives all its cases' structures one spelling, and the only structure of each case one name.
+    """
+    return next((each for each in names if name_key(each) == name_key(name)), names[0])
+
+
 def _sole_structure(results: Mapping[str, Result]) -> dict[tuple[str, str], str]:
     """Where every case has one structure, names such as label_255 and Segment_1 do not make it several."""
     rows = [row for each in results.values() for row in rows_of(each.table("structures"), each.facts["measure"])]

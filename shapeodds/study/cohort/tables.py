@@ -13,7 +13,7 @@ ALL = "(all)"
 SPREAD = "metric title unit cases mean sd median ci_low ci_high"
 AGREEMENT = "pairwise_dice conformity_index fleiss_kappa volume_cv"
 OUTLINES = f"{METRICS} coverage excess"
-SHARES = ("dice", "pairwise_dice", "surface_dice", "conformity_index", "coverage", "f1")
+SHARES = ("dice", "pairwise_dice", "surface_dice", "conformity_index", "coverage", "f1", "pairwise_f1")
 """The metrics that cannot pass 1."""
 SCHEMA = tables.SCHEMA | Schema(
     {

@@ -20,14 +20,7 @@ def summaries(stacked: Mapping[str, Table], measure: str, unit: str, *, anonymou
     def by_direction(rows: list[Row], key: str, **labels: str) -> list[Row]:
         sides = grouped(rows, "direction")
         return [
-            labels
-            | {"direction": direction}
-            | metric_row(
-                key,
-                case_means(sides[direction], key),
-                measure,
-                unit,
-            )
+            labels | {"direction": direction} | metric_row(key, case_means(sides[direction], key), measure, unit)
             for direction in (OVERALL, *DIRECTIONS)
             if direction in sides
         ]

@@ -14,6 +14,7 @@ from ...progress import Progress, parts
 from ...result import Result
 from ...tables import Row, grouped, in_unit, mean, means, rows_of
 from .. import predictions, storage
+from ..cohort.cases import same_structure
 from ..metrics import VoxelUnits, added_path_length, coverage, detection_of, segmentation_metrics
 from ..predictions import Placed
 from ..raters import abstained
@@ -80,9 +81,7 @@ def validate_case(consensus: Result, models: Mapping[str, Prediction], design: D
     Only the raters' own masks are used. A prediction that is missing or cannot be used counts as empty.
     """
     output, stored = storage.load_grid(consensus), list(consensus.facts["structures"])
-    spelt = {name_key(name): name for name in stored}
-    # A cohort gives all its cases' structures one spelling, and the only structure of each case one name.
-    own = {name: spelt.get(name_key(name), stored[0]) for name, there in design.structures.items() if there}
+    own = {name: same_structure(name, stored) for name, there in design.structures.items() if there}
     structures = [
         replace(storage.load_structure(consensus, own[name]).structure, name=name)
         if name in own
@@ -164,43 +163,46 @@ class _Comparison:
         theirs: list[Row] = []
         for rater in raters:
             progress(len(own) / len(raters), f"Comparing with {rater}")
-            own.append(self._both_ways(mask, rater)[0])
+            own.append(self._surfaces(mask, rater) | self._one_way(mask, rater))
         for rater, other in combinations(raters, 2):
             progress(1, f"Comparing {rater} with {other}")
             if (rater, other) not in self._between:
-                self._between[rater, other] = self._both_ways(raters[rater], other, rater)
+                found = self._surfaces(raters[rater], other, rater)
+                ways = (rater, other), (other, rater)
+                self._between[rater, other] = [found | self._one_way(raters[a], b, a) for a, b in ways]
             theirs += self._between[rater, other]
-        held_out = [
-            self._as_a_whole(raters[rater], [other for other in raters if other != rater], rater)
-            for rater in (raters if theirs else ())
-        ]
-        model = means(own, PAIRWISE) | self._as_a_whole(mask, list(raters))
-        peers = means(theirs, PAIRWISE) | means(held_out, "volume_bias f1")
-        row = model | {f"raters_{key}": value for key, value in peers.items()}
+        model, peers = means(own, PAIRWISE), means(theirs, PAIRWISE)
+        row = model | self._against_all(mask, *raters) | {f"raters_{key}": value for key, value in peers.items()}
         return row | {"raters": len(raters), "difference": model["dice"] - peers["dice"]}
 
-    def _both_ways(self, mask: Mask, rater: str, owner: str | None = None) -> list[Row]:
-        """Return the metrics of a mask against a rater's and the reverse, where that rater and its `owner` voted."""
-        ignored = abstained(self.structure, rater, *([owner] if owner else []))
+    def _surfaces(self, mask: Mask, rater: str, *owner: str) -> Row:
+        """Return the metrics that are the same both ways, where the rater and the mask's `owner` voted."""
+        ignored = abstained(self.structure, rater, *owner)
         found = segmentation_metrics(mask, self.structure.masks[rater], self.units, self.tolerance, ignored=ignored)
-        mask, reference = mask - ignored, self.structure.masks[rater] - ignored
-        if not (mask.count or reference.count):
-            # Leaving out such pairs would hide what a model draws where the raters agree that there is nothing.
-            found |= {"dice": 1.0, "surface_dice": 1.0}
-        return [
-            found | coverage(*pair) | {"added_path_length": added_path_length(*pair, self.units, self.tolerance)}
-            for pair in ((mask, reference), (reference, mask))
-        ]
+        # Leaving out pairs of empty masks would hide what a model draws where the raters agree that there is nothing.
+        return found | {"dice": 1.0, "surface_dice": 1.0} if math.isnan(found["dice"]) else found
 
-    def _as_a_whole(self, mask: Mask, raters: list[str], *owner: str) -> Row:
-        """Return the figures that take all raters at once: the volume against their mean, and the objects."""
-        structure, spacing = self.structure, self.units.grid.spacing
-        if tuple(raters) not in self._objects:
-            masks = {at: structure.masks[rater] for at, rater in enumerate(raters)}
-            silent = {at: structure.abstained[rater] for at, rater in enumerate(raters) if rater in structure.abstained}
-            box = Box.around(each.box for each in structure.masks.values()).grown(1)
-            self._objects[tuple(raters)] = find_objects(masks, spacing, box, silent)
-        ignored = abstained(structure, *raters, *owner)
-        volume = mean((structure.masks[rater] - ignored).count for rater in raters) or math.nan
+    def _one_way(self, mask: Mask, rater: str, *owner: str) -> Row:
+        """Return the metrics that take the rater's mask for the reference."""
+        ignored = abstained(self.structure, rater, *owner)
+        f1 = detection_of(mask, self._objects_of(rater), self.units.grid.spacing, ignored=ignored)["f1"]
+        mask, reference = mask - ignored, self.structure.masks[rater] - ignored
+        path = added_path_length(mask, reference, self.units, self.tolerance)
+        return coverage(mask, reference) | {"added_path_length": path, "pairwise_f1": 1.0 if math.isnan(f1) else f1}
+
+    def _against_all(self, mask: Mask, *raters: str) -> Row:
+        """Return the volume against the raters' mean, and the objects against those that half of them drew."""
+        ignored = abstained(self.structure, *raters)
+        volume = mean((self.structure.masks[rater] - ignored).count for rater in raters) or math.nan
         found = {"volume": self.units.size(mask.count), "volume_bias": 100 * ((mask - ignored).count / volume - 1)}
-        return found | detection_of(mask, self._objects[tuple(raters)], spacing, ignored=abstained(structure, *owner))
+        return found | detection_of(mask, self._objects_of(*raters), self.units.grid.spacing)
+
+    def _objects_of(self, *raters: str) -> list[Object]:
+        if raters not in self._objects:
+            masks, silent = (
+                {at: own[rater] for at, rater in enumerate(raters) if rater in own}
+                for own in (self.structure.masks, self.structure.abstained)
+            )
+            box = Box.around(each.box for each in self.structure.masks.values()).grown(1)
+            self._objects[raters] = find_objects(masks, self.units.grid.spacing, box, silent)
+        return self._objects[raters]

@@ -131,8 +131,9 @@ def methods_paragraph(result: Result) -> str:
         "inconclusive.",
         *(["No correction was made for multiple verdicts."] if len(result.table("validation")["model"]) > 1 else []),
         f"Surface Dice and added path length at a tolerance of {settings['surface_tolerance']:g} {facts['unit']}, the "
-        "95th-percentile Hausdorff distance, coverage and excess were averaged over the same pairs; distances are "
-        f"undefined for an empty mask. {facts['measure'].capitalize()} bias was taken against the raters' mean, and "
+        "95th-percentile Hausdorff distance, coverage, excess and the F1 of objects were averaged over the same pairs; "
+        "distances are undefined for an empty mask. "
+        f"{facts['measure'].capitalize()} bias was taken against the raters' mean, and "
         "objects found, missed and extra against those that at least half of the raters drew.",
     ]
     if "model-comparison" in tables:

@@ -11,10 +11,10 @@ from ...tables import Row, grouped, in_unit, means, rows_of
 from .. import predictions
 from ..cohort.report import nothing_finished
 from ..cohort.statistics import GREY, describe, detections
-from ..cohort.tables import metric_row
+from ..cohort.tables import SHARES, metric_row
 from . import Options, report
 from .case import ABSENT, DRAWN
-from .tables import PAIRED, SCHEMA
+from .tables import PAIRWISE, SCHEMA
 from .verdict import judge
 
 WORST = 10
@@ -110,7 +110,7 @@ def judged(cases: list[Row]) -> list[Row]:
 
 
 def _verdict_row(cases: list[Row], margin: float) -> Row:
-    figures = means(cases, f"{PAIRED} raters_dice difference brier")
+    figures = means(cases, f"{PAIRWISE} volume_bias raters_dice difference brier")
     return {
         **figures,
         **detections(cases),
@@ -124,12 +124,12 @@ def _verdict_row(cases: list[Row], margin: float) -> Row:
 
 def _mean_rows(cases: list[Row], measure: str, unit: str | None) -> list[Row]:
     rows = []
-    for key in [*PAIRED.split(), "brier"]:
+    for key in [*PAIRWISE.split(), "volume_bias", "brier"]:
         row = metric_row(key, [case[key] for case in cases], measure, unit or "mm")
         theirs = [case.get(f"raters_{key}", math.nan) for case in cases]
         row |= {f"raters_{name}": value for name, value in metric_row(key, theirs, measure, "").items()}
         differences = (case[key] - value for case, value in zip(cases, theirs, strict=True))
-        paired = describe(differences, 1 if key in ("dice", "surface_dice", "coverage") else math.inf)
+        paired = describe(differences, 1 if key in SHARES else math.inf)
         row |= {"difference": paired["mean"], "difference_sd": paired["sd"]}
         row |= {"difference_low": paired["ci_low"], "difference_high": paired["ci_high"]}
         rows += [row] if row["cases"] else []

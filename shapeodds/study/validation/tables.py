@@ -4,13 +4,11 @@ from ...tables import Heading, Schema
 from ..cohort import tables
 from ..tables import DETECTION
 
-PAIRWISE = "dice surface_dice hd95 mean_distance added_path_length coverage excess"
+PAIRWISE = "dice surface_dice hd95 mean_distance added_path_length coverage excess pairwise_f1"
 """The metrics that are means over pairs: of the model and a rater, or of two raters."""
-PAIRED = f"{PAIRWISE} volume_bias f1"
-"""Those that the raters have too."""
 _COMPARISON = (
     f"model structure status raters difference {PAIRWISE} volume volume_bias {DETECTION} brier calibration_error "
-    + " ".join(f"raters_{key}" for key in PAIRED.split())
+    + " ".join(f"raters_{key}" for key in PAIRWISE.split())
 )
 _SHARED = tables.SCHEMA.columns
 SCHEMA = tables.SCHEMA | Schema(
@@ -66,7 +64,7 @@ SCHEMA = tables.SCHEMA | Schema(
     }
     | {
         f"raters_{key}": Heading(f"Raters' {title}", f"The same among the raters: {title}", _SHARED[key].unit)
-        for key in [*PAIRED.split(), "mean", "sd", "ci_low", "ci_high"]
+        for key in [*PAIRWISE.split(), "mean", "sd", "ci_low", "ci_high"]
         for own in [_SHARED[key].title]
         for title in [own if own[1:2].isupper() or own.startswith(("Dice", "F1")) else own[0].lower() + own[1:]]
     },
