@@ -42,13 +42,16 @@ def as_paths(paths: Iterable[PathLike] | PathLike) -> list[Path]:
 
 def suffix(path: PathLike) -> str:
     """Return a readable file's extension in lower case, and "" for any other file."""
-    return next((ending for ending in SUFFIXES if Path(path).name.lower().endswith(ending)), "")
+    name = Path(path).name.lower()
+    return next(filter(name.endswith, SUFFIXES), "")
 
 
 def stem(path: PathLike) -> str:
     """Return a file's name without extensions such as .nii.gz and .seg.nrrd."""
-    name = Path(path).name[: -len(suffix(path))] if suffix(path) else Path(path).name
-    if not suffix(path) and not Path(path).is_dir():
+    name = Path(path).name
+    if ending := suffix(path):
+        name = name[: -len(ending)]
+    elif not Path(path).is_dir():
         name = re.sub(r"(?<=.)\.(?!\d+$)[^.]*$", "", name)  # The last number of a UID is no extension.
     return unicodedata.normalize("NFC", re.sub(r"(?i)(?<=.)\.seg$", "", name))
 

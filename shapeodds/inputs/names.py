@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from .masks import Segmentation
 
@@ -11,6 +12,7 @@ TISSUE = ("85756007", "T-D0050")
 """The code that Slicer gives every new segment, in SNOMED CT and in its older form."""
 
 
+@lru_cache(maxsize=2**14)
 def name_key(name: str) -> str:
     """Return a name without its case, and without differences in spaces and underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -372,3 +372,30 @@ def test_a_seg_that_states_no_spacing_takes_it_from_its_frames_or_their_thicknes
         measures.SliceThickness = thickness
 
     assert np.array_equal(scan.mask(files.read_segmentation(edit(path, without_spacing))), scan.mask(read))
+
+
+def test_a_repeated_contour_is_no_hole_but_a_thin_wall_is_and_two_halves_are_whole(tmp_path):
+    scan, half = Scan(), np.array([(4.6, 4.7), (4.6, 19.7), (19.6, 4.7)])
+    rois = {
+        "once": [circle(9)],
+        "again": [circle(9), circle(9, points=61) + 0.01],
+        "wall": [circle(9), circle(8.7)],
+        "halves": [half, (24.2, 24.4) - half],
+    }
+    path = scan.rtstruct(tmp_path / "rs.dcm", {name: [(3, each) for each in own] for name, own in rois.items()})
+    read = files.read_segmentation(path, reference=files.read_grid(scan.write(tmp_path / "ct")))
+    once, again, wall, halves = (each.mask.count for each in read.segments)
+    assert (again, wall, halves) == (pytest.approx(once, abs=2), pytest.approx(17, abs=6), 225)
+
+
+def test_a_single_frame_of_overlapping_slices_is_as_thick_as_their_spacing(tmp_path):
+    def unstated(seg):
+        measures = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+        measures.SliceThickness = 5
+        del measures.SpacingBetweenSlices
+
+    ct = (scan := Scan()).write(tmp_path / "near/ct")
+    drawn = files.read_segmentation(scan.rtstruct(tmp_path / "near/rs.dcm", {"GTV": cylinder(5, slices=[3])}))
+    for path, reference in ("near/seg.dcm", None), ("a/b/c/seg.dcm", drawn.grid):
+        edit(files.write_segmentation(drawn, tmp_path / path, like=ct)[0], unstated)
+        assert files.read_segmentation(tmp_path / path, reference=reference).grid.spacing == pytest.approx(scan.spacing)

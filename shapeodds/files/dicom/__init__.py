@@ -82,7 +82,7 @@ def read_segmentation(path: Path, name: str, reference: "Grid | None", progress:
     if header.kind == RTSTRUCT:
         return rtstruct.read_rtstruct(path, name, reference, progress)
     if header.kind == SEG:
-        return seg.read_seg(path, name, progress)
+        return seg.read_seg(path, name, reference, progress)
     what = "a slice of a scan" if header.kind == IMAGE else f"DICOM ({header.modality or 'of no modality'})"
     raise ShapeOddsError(
         f"{path} is {what}, not a structure set (RTSTRUCT) or a segmentation (SEG). A scan is given as the reference."

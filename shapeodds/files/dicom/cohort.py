@@ -24,7 +24,7 @@ from ..read import read_grid, read_segmentation
 from . import RTSTRUCT, SEG, is_dicom, rtstruct, seg
 from .dataset import PIXEL_DATA, Header, numbers, parsing, read, read_header
 from .observers import GAP, drawn_by, find_observers
-from .series import Series, choose, group
+from .series import Series, choose, even_grid, group
 from .writing import MANUFACTURER
 
 OBSERVER_ATTRIBUTES = (
@@ -191,13 +191,8 @@ def _is_one_drawing_twice(own: list[Drawing]) -> bool:
 
 def _reference(scan: Series | None, drawings: list[Drawing]) -> Path | None:
     """Return what stands for a series: its folder if it is spread over several, and otherwise its first slice."""
-    if scan is None:
+    if scan is None or (all(each.header.kind == SEG for each in drawings) and not even_grid(scan)):
         return None
-    if all(each.header.kind == SEG for each in drawings):
-        try:
-            scan.grid  # noqa: B018
-        except ShapeOddsError:
-            return None  # A SEG has a grid of its own.
     return scan.headers[0].path if len({each.path.parent for each in scan.headers}) == 1 else scan.folder
 
 

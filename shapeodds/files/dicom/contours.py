@@ -13,6 +13,8 @@ TIE = np.array([0.013, 0.021])
 and half of those must be inside for the area to be right, however the file rounded them."""
 NESTED = 0.95
 """A contour with this share inside those around it is a hole. One that shares their edge may stick out."""
+SAME = 0.1
+"""In voxels: two contours whose boxes, centres and sizes differ by less are one that was exported twice."""
 INSET = 0.005
 """How far inside the voxels' edges a traced contour runs, so that readers which round vertices get the same voxels."""
 STEPS = (0, 1), (1, 0), (0, -1), (-1, 0)
@@ -38,10 +40,8 @@ def fill(slices: dict[int, list[NDArray]], xor: bool) -> Mask:
 
 
 def _fill_slice(plane: NDArray[np.bool_], contours: Sequence[NDArray], xor: bool) -> None:
-    if len(contours) > 1:
-        # A contour that was exported twice is no hole in itself.
-        unique = {(round(area(each), 4), *each.min(axis=0), *each.max(axis=0)): each for each in contours}
-        contours = contours if xor else [unique[key] for key in sorted(unique, reverse=True)]
+    if len(contours) > 1 and not xor:
+        contours = _distinct(sorted(contours, key=area, reverse=True))
     small = []
     for number, contour in enumerate(contours):
         where, inside = _inside(contour)
@@ -55,6 +55,20 @@ def _fill_slice(plane: NDArray[np.bool_], contours: Sequence[NDArray], xor: bool
         along = contour[np.argsort(contour[:, np.ptp(contour, axis=0).argmax()])]
         for piece in np.array_split(along, np.clip(round(area(contour)), 1, len(along))):
             plane[tuple(np.rint(piece.mean(axis=0)).astype(int))] = True
+
+
+def _distinct(contours: list[NDArray]) -> list[NDArray]:
+    """Return contours without those that repeat an earlier one, if with other vertices. Those would pass for holes."""
+    features = np.array(
+        [(*each.min(axis=0), *each.max(axis=0), *_centre(each), area(each) ** 0.5) for each in contours]
+    )
+    return [each for n, each in enumerate(contours) if (np.abs(features[:n] - features[n]).max(axis=1) > SAME).all()]
+
+
+def _centre(contour: NDArray) -> NDArray:
+    """Return the mean position along a contour."""
+    following = np.roll(contour, -1, axis=0)
+    return np.average((contour + following) / 2, axis=0, weights=np.hypot(*(following - contour).T) + 1e-9)
 
 
 def _inside(contour: NDArray) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:

@@ -18,6 +18,7 @@ from .dataset import (
     PIXEL_DATA,
     SEG_CLASS,
     Damaged,
+    Plane,
     frames_of,
     functional_group,
     parsing,
@@ -26,7 +27,18 @@ from .dataset import (
     read,
     slice_steps,
 )
-from .series import SLICE_TOLERANCE, Image, Series, depths_of, indices_of, positions_of, stacked
+from .series import (
+    SLICE_TOLERANCE,
+    Image,
+    Series,
+    axes_of,
+    depths_of,
+    even_grid,
+    find_series,
+    indices_of,
+    positions_of,
+    stacked,
+)
 from .writing import MANUFACTURER, decimals, item, new_file, new_uid, reference_to, save, text
 
 BACKGROUND = "125040"
@@ -43,11 +55,12 @@ def referenced(dataset: Dataset) -> tuple[str, list[str]]:
     return str(dataset.get("FrameOfReferenceUID") or ""), series
 
 
-def read_seg(path: Path, name: str, progress: Progress | None = None) -> Segmentation:
+def read_seg(path: Path, name: str, reference: Grid | None, progress: Progress | None = None) -> Segmentation:
     """Return a SEG's segments, on the slices from its first frame to its last."""
     with parsing(path):
         dataset = read(path)
-        kind, frames, (grid, slices) = dataset.SegmentationType, frames_of(dataset), geometry(dataset, path)
+        kind, frames = dataset.SegmentationType, frames_of(dataset)
+        grid, slices = _geometry(dataset, path, reference)
         if kind not in ("BINARY", "FRACTIONAL", "LABELMAP"):
             raise ShapeOddsError(f"{path} is neither a binary, a fractional nor a label-map SEG. Export it as binary.")
         described = {int(each.SegmentNumber): each for each in dataset.SegmentSequence}
@@ -76,7 +89,7 @@ def read_seg(path: Path, name: str, progress: Progress | None = None) -> Segment
     return Segmentation(name, grid, segments, _scan(grid, segments), notes=notes)
 
 
-def geometry(dataset: Dataset, path: Path) -> tuple[Grid, list[int]]:
+def _geometry(dataset: Dataset, path: Path, reference: Grid | None) -> tuple[Grid, list[int]]:
     """Return the grid of a SEG, and the slice of each frame."""
     shape = int(dataset.Rows), int(dataset.Columns)
     if not functional_group(dataset, frames_of(dataset)[0], "PlanePositionSequence").get("ImagePositionPatient"):
@@ -85,11 +98,7 @@ def geometry(dataset: Dataset, path: Path) -> tuple[Grid, list[int]]:
     if len(planes) != int(dataset.get("NumberOfFrames") or 1):
         raise Damaged("it has another number of frames than it states")
     depths = np.sort(depths_of(planes, str(path)))
-    gaps = np.diff(depths)[np.diff(depths) > 1e-3]
-    stated, thickness = slice_steps(dataset)
-    # Without a stated spacing, a gap that recurs is the step. A single one may span frames that were left out.
-    least = float(np.median(gaps[gaps < 1.5 * gaps.min()])) if len(gaps) else 0
-    for step in filter(None, [stated, *([least, thickness] if np.sum(gaps < 1.5 * least) > 1 else [thickness, least])]):
+    for step in filter(None, _steps(dataset, path, depths, planes[0], reference)):
         # Rounding in a stated step adds up over many slices, so the frames' own span has the last word.
         counts = np.cumsum(np.rint(np.diff(depths, prepend=depths[0]) / step))
         exact = np.ptp(depths) / counts[-1] if counts[-1] else step
@@ -103,6 +112,23 @@ def geometry(dataset: Dataset, path: Path) -> tuple[Grid, list[int]]:
     raise ShapeOddsError(
         f"{path} has uneven or unstated slice spacing. Load it in Slicer, and save it on an evenly spaced volume."
     )
+
+
+def _steps(dataset: Dataset, path: Path, depths: NDArray, plane: Plane, reference: Grid | None) -> Iterator[float]:
+    """Yield what the spacing of a SEG's slices may be, the surest first. Its frames lie at these sorted `depths`."""
+    stated, thickness = slice_steps(dataset)
+    yield stated
+    # A gap that recurs is the step. A single one may span frames that were left out.
+    gaps = np.diff(depths)[np.diff(depths) > 1e-3]
+    least = float(np.median(gaps[gaps < 1.5 * gaps.min()])) if len(gaps) else 0
+    yield least if np.sum(gaps < 1.5 * least) > 1 else 0
+    # Slices often overlap, so the scan is a better witness than their thickness.
+    frame, wanted = referenced(dataset)
+    given = reference if reference and reference.frame == frame else None
+    if scan := even_grid(find_series(path, wanted, frame)) or given:
+        across = np.abs(axes_of(plane)[:, 0] @ (LPS_TO_RAS @ scan.to_world)[:3, :3])
+        yield float(across.max()) if across.sum() < 1.01 * across.max() else 0
+    yield from (thickness, least)
 
 
 def _frames(dataset: Dataset, path: Path) -> Iterator[NDArray]:
@@ -233,7 +259,7 @@ def _sources(series: Series | None, raters: Sequence[Path]) -> tuple[Grid, str, 
     for path in raters[:1] if series else raters:
         with parsing(path):
             dataset = read(path, PIXEL_DATA)
-            grids.append(geometry(dataset, path)[0])
+            grids.append(_geometry(dataset, path, even_grid(series))[0])
             key = key or next(iter(referenced(dataset)[1]), "")
             if not series and key in referenced(dataset)[1]:
                 found |= _source_images(dataset)

@@ -96,6 +96,13 @@ class Series:
         return values
 
 
+def even_grid(series: Series | None) -> Grid | None:
+    """Return the grid of a series, if it has one. A SEG does without."""
+    with suppress(ShapeOddsError):
+        return series.grid if series else None
+    return None
+
+
 def _rescaled(dataset: Dataset, path: Path) -> NDArray:
     if dataset.file_meta.TransferSyntaxUID.is_compressed:
         import SimpleITK as sitk  # It has the decoders that pydicom would need installed.
