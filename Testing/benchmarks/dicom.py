@@ -10,17 +10,21 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import highdicom
 import numpy as np
 import pydicom
 import SimpleITK as sitk
 
 from shapeodds import files
+from shapeodds.files.dicom.cohort import read_export
 from shapeodds.inputs import Mask, Segment, Segmentation
-from Testing.tests.dicom.made import Scan
+from Testing.tests.dicom.made import Scan, cylinder
 
 from .harness import DATA, show, smooth_noise
+from .inputs import compare, cpu_seconds
 
 OURS = """
 import sys
@@ -49,7 +53,7 @@ def volumes():
             x, y, _ = np.array(contour.ContourData, float).reshape(-1, 3).T
             area += abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
         ratio = read.segments[0].mask.count * read.grid.voxel_volume / (area * read.grid.spacing[0])
-        show(f"Volume of {path.parent.name}/{path.name}", f"{ratio - 1:+.2%} of the polygons'", "within 3%")
+        show(f"Volume of {path.parent.name}/{path.name}", f"{ratio - 1:+.2%} of the polygons'")
 
 
 def other_readers(folder, python):
@@ -77,7 +81,7 @@ def other_readers(folder, python):
         subprocess.run(command, check=True, capture_output=True)
         found["Plastimatch"] = sitk.GetArrayFromImage(sitk.ReadImage(folder / "p/a.mha")) > 0
     for name, read in found.items():
-        show(f"A written RTSTRUCT, read by {name}", f"{np.sum(read != mask)} of {mask.sum():,} voxels differ", "none")
+        show(f"A written RTSTRUCT, read by {name}", f"{np.sum(read != mask)} of {mask.sum():,} voxels differ")
 
 
 def planning_case(folder):
@@ -112,12 +116,40 @@ def speed(folder, python):
     paths = planning_case(folder)
     (ours, memory), (theirs, their_memory) = cost(sys.executable, OURS, paths), cost(python, THEIRS, paths)
     case = f"300 slices, 5 sets of 30 ROIs ({paths[1].stat().st_size / 1e6:.0f} MB each)"
-    show(case, f"{ours:.1f} s of CPU, rt-utils {theirs:.1f} s: {theirs / ours:.1f}x", "2x")
-    show(case, f"{memory:.0f} MB, rt-utils {their_memory:.0f} MB", "under 1 GB")
+    show(case, f"{ours:.1f} s of CPU, rt-utils {theirs:.1f} s: {theirs / ours:.1f}x")
+    show(case, f"{memory:.0f} MB, rt-utils {their_memory:.0f} MB")
+
+    read, grid = files.read_segmentation(paths[1]), files.read_grid(paths[0])
+    for kind in ("rtstruct", "seg"):
+        write = partial(files.write_segmentation, read, folder / f"{kind}.dcm", format=kind, like=paths[0])
+        show(f"Write 30 ROIs as {kind.upper()}", f"{cpu_seconds(write, 1):.1f} s of CPU")
+    ours = partial(files.read_segmentation, folder / "seg.dcm", reference=grid)
+    compare("Read that SEG", ours, "highdicom", partial(read_by_highdicom, folder / "seg.dcm"), 1)
+
+
+def read_by_highdicom(path):
+    seg = highdicom.seg.segread(path)
+    for number in seg.segment_numbers:
+        seg.get_volume(segment_numbers=[number])
+
+
+def export(folder, python):
+    """Sort 40 patients' files into cases and observers."""
+    for number in range(40):
+        (scan := Scan(shape=(120, 64, 64), patient=f"P{number}")).write(folder / f"p{number}/ct")
+        for radius, name in enumerate(("ann", "bo", "cy"), 8):
+            scan.rtstruct(folder / f"p{number}/{name}.dcm", {"GTV": cylinder(radius, (32, 32), range(30, 90))})
+    paths = sorted(folder.rglob("*.dcm"))
+
+    def headers_by_pydicom():
+        return [pydicom.dcmread(path, stop_before_pixels=True).SeriesInstanceUID for path in paths]
+
+    ours = partial(read_export, folder, paths, None, lambda *_: None)
+    compare(f"Sort an export of {len(paths):,} files", ours, "pydicom's headers alone", headers_by_pydicom, 1)
 
 
 if __name__ == "__main__":
     volumes()
-    for measure in (other_readers, speed):
+    for measure in (other_readers, speed, export):
         with tempfile.TemporaryDirectory() as scratch:
             measure(Path(scratch), sys.argv[1] if sys.argv[1:] else sys.executable)

@@ -1,6 +1,5 @@
 """Segmentations given back as the raters' files came: in their format, on their grid and with their label values."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..atomic import draft_of
 from ..errors import ShapeOddsError
-from ..inputs import Box, Grid, Segmentation, covering_box, masks_of, reframe, resample
+from ..inputs import Box, Grid, Segmentation, covering_box, masks_of, most_common, reframe, resample
 from ..options import Choice, Option
 from ..result import Result
 from ..surfaces import isosurface
@@ -80,7 +79,7 @@ def write_segmentation(
     path, kinds = Path(path), kinds_of(as_paths(like))
     chosen = Option("format", None, Choice(EXPORT_FORMATS), "").check(format)
     if path.suffix.lower() == ".dcm":
-        chosen = chosen or _commonest(each for each in kinds.values() if each in DICOM_FORMATS) or "seg"
+        chosen = chosen or most_common(sorted(each for each in kinds.values() if each in DICOM_FORMATS)) or "seg"
     formats = [chosen] if chosen else EXPORT_FORMATS
     suited = {ending: each for each in formats for ending in ENDINGS[each] if path.name.lower().endswith(ending)}
     if not suited:
@@ -101,9 +100,9 @@ def write_like(segmentation: Segmentation, like: Iterable[PathLike] | PathLike, 
     """Write a segmentation into a folder, in the format that most of `like` have. A .seg.nrrd gives nothing."""
     kinds = kinds_of(as_paths(like))
     chosen = _own_format(kinds.values())
-    return (
-        [] if chosen == "seg.nrrd" else list(_write(segmentation, folder, name, _ending(chosen, kinds), chosen, kinds))
-    )
+    if chosen == "seg.nrrd":
+        return []
+    return list(_write(segmentation, folder, name, _ending(chosen, kinds), chosen, kinds))
 
 
 def check_formats(options: Exporting, raters: Sequence[Path], reference: Path | None) -> None:
@@ -152,7 +151,7 @@ def export_consensus(
 def _is_resampled(outline: Segmentation, chosen: str, kinds: Mapping[Path, str]) -> bool:
     if chosen in (*NAMED_FORMATS, *MESHES, *PICTURES):
         return False
-    raster, masks = template(outline, [each for each, kind in kinds.items() if kind == chosen])
+    raster, masks = template(outline, _of_format(chosen, kinds))
     return bool(raster) and any(
         mask.count != each.mask.count for mask, each in zip(masks, outline.segments, strict=True)
     )
@@ -189,17 +188,16 @@ def kinds_of(paths: Iterable[Path]) -> dict[Path, str]:
     return kinds
 
 
-def _commonest(values: Iterable[str]) -> str | None:
-    counts = Counter(values)
-    return max(sorted(counts), key=counts.__getitem__, default=None)
+def _of_format(chosen: str, kinds: Mapping[Path, str]) -> list[Path]:
+    return [path for path, kind in kinds.items() if kind == chosen]
 
 
 def _own_format(kinds: Iterable[str]) -> str:
-    return _commonest(SUBSTITUTES.get(each, each) for each in kinds) or "seg.nrrd"
+    return most_common(sorted(SUBSTITUTES.get(each, each) for each in kinds)) or "seg.nrrd"
 
 
 def _ending(chosen: str, kinds: Mapping[Path, str]) -> str:
-    own = _commonest(suffix(path) for path, kind in kinds.items() if kind == chosen)
+    own = most_common(sorted(suffix(path) for path in _of_format(chosen, kinds)))
     return own if own and own in ENDINGS[chosen] else ENDINGS[chosen][0]
 
 
@@ -232,7 +230,7 @@ def _write(
 
 def _write_one(segmentation: Segmentation, path: Path, chosen: str, kinds: Mapping[Path, str]) -> list[int]:
     """Write one file, and return each segment's value or number in it."""
-    same = [each for each, kind in kinds.items() if kind == chosen]
+    same = _of_format(chosen, kinds)
     if chosen in PICTURES:
         pictures = same + [each for each, kind in kinds.items() if kind in PICTURES and kind != chosen]
         return write_picture(segmentation, path, pictures)
@@ -289,7 +287,7 @@ def _write_soft_labels(
         stack = np.stack([reframe(values, own, grid.box, outside) for values, own, outside in channels])
         np.save(path := folder / "soft-labels.npy", stack[:, 0] if grid.shape[0] == 1 else stack)
     else:
-        raster = template(consensus, [each for each, kind in kinds.items() if kind == "nifti"])[0]
+        raster = template(consensus, _of_format("nifti", kinds))[0]
         if raster:
             channels = [_moved(each, grid, raster.grid) for each in channels]
         path = folder / "soft-labels.nii.gz"

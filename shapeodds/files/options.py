@@ -74,6 +74,19 @@ class Observed(OptionSet):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReadOptions(Reading, Observed):
+    """How one case's files are read."""
+
+    reference: str | None = option(
+        None,
+        FilePath(),
+        "The scan, as a file or a DICOM series' folder, whose grid is then used. By default the raters' finest is.",
+        metavar="SCAN",
+    )
+    segments_as_raters: bool = option(False, Flag(), "Take each segment of a single file as a rater.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Exporting(OptionSet):
     formats: Sequence[str] = option(
         (),

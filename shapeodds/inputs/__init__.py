@@ -46,9 +46,11 @@ from .matching import NameMap as NameMap
 from .matching import match as match
 from .matching import pick as pick
 from .matching import segments_as_raters as segments_as_raters
+from .names import color_name as color_name
 from .names import commonest as commonest
 from .names import is_default as is_default
 from .names import is_label as is_label
+from .names import most_common as most_common
 from .names import name_key as name_key
 from .names import numbered as numbered
 from .names import quoted as quoted

@@ -1,9 +1,8 @@
 """A case: several raters' segmentations of one scan, matched and put on one grid."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from .abstention import Gaps, find_gaps, with_ignore_value
 from .geometry import Box, Grid, covering_box
 from .masks import Mask, Segment, Segmentation, Volume, resample_mask, union
 from .matching import TRUE, NameMap, match
-from .names import code_key, is_label, listing, names_void, unique_names
+from .names import code_key, is_label, listing, most_common, names_void, unique_names
 from .placement import common_grid, equally_thick, in_common_units, with_known_position
 from .validation import (
     check_geometry_conflicts,
@@ -24,8 +23,6 @@ from .validation import (
     check_pictures,
     coincide,
 )
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +126,11 @@ def assemble(
             _check_one_structure(segments, masks)
         by_value[name if mapping or not unnamed else unnamed[0]] = masks
         codes = [each.terminology for each in own]
-        terminology = _mode(filter(code_key, codes)) or _mode(codes)
+        terminology = most_common(filter(code_key, codes)) or most_common(codes)
         abstained = {rater: void[rater] - masks[rater] for rater in members if rater in void}
-        structure = Structure(name, masks, _mode(each.color for each in own), terminology, _label(name, own), abstained)
+        structure = Structure(
+            name, masks, most_common(each.color for each in own), terminology, _label(name, own), abstained
+        )
         found.append(_with_skipped_slices(structure, stored, throughout, raters, grid, sparse, notes))
     notes += check_label_values(by_value, classes)
 
@@ -146,7 +145,7 @@ def _label(name: str, segments: list[Segment]) -> int | None:
     values = sorted(each.label for each in segments if each.label and not each.name.startswith("color_"))
     if is_label(name) and name.startswith("label_") and not (name == "label_1" and set(values) <= set(TRUE)):
         return int(name.removeprefix("label_"))
-    return _mode(values)
+    return most_common(values)
 
 
 def _with_skipped_slices(
@@ -234,8 +233,3 @@ def _check_one_structure(segments: dict[str, list[Segment]], masks: dict[str, Ma
             f"The raters use different label values, in different places: {listing(values)}. "
             'If these are one structure, map "*" to its name.'
         )
-
-
-def _mode(values: Iterable[T | None]) -> T | None:
-    counts = Counter(value for value in values if value is not None)
-    return max(counts, key=counts.__getitem__, default=None)

@@ -8,6 +8,7 @@ from ..errors import ShapeOddsError
 from .masks import Mask, Segment, Segmentation, union
 from .names import (
     code_key,
+    color_name,
     commonest,
     is_default,
     is_label,
@@ -240,7 +241,7 @@ def _entries(raters: list[str], segmentations: Sequence[Segmentation]) -> list[E
 def _label_aliases(segment: Segment) -> list[str]:
     if not segment.label:
         return []
-    color = [f"color_{bytes(round(255 * part) for part in segment.color).hex()}"] if segment.color else []
+    color = [color_name(segment.color)] if segment.color else []
     return color if segment.name.startswith("color_") else [f"label_{segment.label}", *color]
 
 

@@ -5,9 +5,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
+from ..colors import Color
 from .masks import Segmentation
 
+T = TypeVar("T")
 TISSUE = ("85756007", "T-D0050")
 """The code that Slicer gives every new segment, in SNOMED CT and in its older form."""
 
@@ -40,6 +43,17 @@ def code_key(terminology: str | None) -> tuple[str, ...] | None:
     if not codes[0][1] or (codes[0][1] in TISSUE and not codes[2][1]):
         return None
     return tuple(f"{scheme}^{value}" for scheme, value in codes)
+
+
+def color_name(color: Color) -> str:
+    """Return what a class of a colour picture is called, such as color_ff0000."""
+    return f"color_{bytes(round(255 * part) for part in color).hex()}"
+
+
+def most_common(values: Iterable[T | None]) -> T | None:
+    """Return the commonest of the values that are not None, and of several the first."""
+    counts = Counter(value for value in values if value is not None)
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def commonest(names: Iterable[str]) -> str:

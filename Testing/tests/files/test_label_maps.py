@@ -124,7 +124,7 @@ DESCRIPTIONS = {
     "nnU-Net 2": '{"labels": {"background": 0, "left lung": 2, "chest": [2, 7], "heart": 7}, "numTraining": 3}',
     "nnU-Net 1": '{"labels": {"0": "background", "2": "left lung", "7": "heart"}}',
     "BIDS": "index\tname\tabbreviation\n2\tleft lung\tLL\n7\theart\tH\n",
-    "spreadsheet": "\ufeffMy labels;\r\n;\r\nStructure;Label ID\r\nleft lung ;2\r\nheart;7,0\r\n;\r\n",
+    "spreadsheet": "\ufeffMy labels;\r\n;\r\nStructure;Label ID\r\nleft lung ;0,2E+01\r\nheart;7,0\r\n;\r\n",
     "list": "2: left lung\n7 heart\n",
 }
 

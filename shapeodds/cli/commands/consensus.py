@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ... import files, study
-from ...files.commands import ReadOptions
-from ...files.options import Exporting, Reading
+from ...files.options import Exporting, Reading, ReadOptions
 from .. import options, terminal
 
 if TYPE_CHECKING:

@@ -19,10 +19,9 @@ from ..dicom import observers
 from ..export import check_formats, export_consensus
 from ..folder import check_destination, writing
 from ..names import PathLike, as_paths, safe_names
-from ..options import CohortExporting, Exporting, Reading
+from ..options import CohortExporting, Exporting, Reading, ReadOptions
 from ..read import read_grid, read_segmentations
 from ..results import follow_up, write_result
-from . import ReadOptions
 
 if TYPE_CHECKING:
     from ..cohorts.manifest import Listing

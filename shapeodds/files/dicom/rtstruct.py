@@ -11,7 +11,7 @@ from pydicom import Dataset, uid
 
 from ...colors import overlay_color
 from ...errors import ShapeOddsError
-from ...inputs import Box, Grid, Mask, Segment, Segmentation, check_size, name_key, quoted, resample_mask
+from ...inputs import Box, Grid, Mask, Segment, Segmentation, check_size, most_common, name_key, quoted, resample_mask
 from ...progress import Progress, part
 from . import contours
 from .codes import code_sequences, terminology
@@ -266,4 +266,4 @@ def _type_of(name: str, types: list[tuple[str, str]]) -> str | None:
     key = name_key(name)
     same = [kind for each, kind in types if each == key]
     longer = [kind for each, kind in types if key in (each.rpartition(" ")[0], each.partition(" ")[2])]
-    return max(sorted(same or longer), key=(same or longer).count, default=None)
+    return most_common(sorted(same or longer))

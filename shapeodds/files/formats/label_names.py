@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from xml.etree import ElementTree
 
 from ...errors import ShapeOddsError
-from ...inputs import Color, Segment, Segmentation, is_default, is_label, name_key
+from ...inputs import Color, Segment, Segmentation, color_name, is_default, is_label, name_key
 from . import Raster
 
 MITK_GROUPS = "org.mitk.multilabel.segmentation.labelgroups"
@@ -74,18 +74,13 @@ def _legacy_mitk_label(element: ElementTree.Element) -> Label:
 
 def named(segmentation: Segmentation, labels: Iterable[Label]) -> Segmentation:
     """Return a label map whose values have the names and colours of `labels`. A colour picture goes by the colours."""
-    labels = [each._replace(name=each.name.strip()) for each in labels if each.value > 0]
-    labels = [
-        each
-        for each in labels
-        if not (is_default(each.name) or re.fullmatch(r"(new )?label ?\d*", name_key(each.name)))
-    ]
+    labels = [each._replace(name=each.name.strip()) for each in labels if each.value > 0 and _is_real(each.name)]
     uses = Counter(name_key(each.name) for each in labels)
     labels = [
         each._replace(name=f"{each.name} {each.value}") if uses[name_key(each.name)] > 1 else each for each in labels
     ]
     by_name = {f"label_{each.value}": each for each in labels}
-    by_name |= {f"color_{bytes(round(255 * part) for part in each.color).hex()}": each for each in labels if each.color}
+    by_name |= {color_name(each.color): each for each in labels if each.color}
     if len(labels) == len(segmentation.segments) == 1:
         by_name.setdefault("label_255", labels[0]._replace(value=255))  # A binary mask.
 
@@ -95,6 +90,10 @@ def named(segmentation: Segmentation, labels: Iterable[Label]) -> Segmentation:
 
     names = {each.value: each.name for each in labels} | segmentation.label_names
     return replace(segmentation, segments=[*map(segment, segmentation.segments)], label_names=names)
+
+
+def _is_real(name: str) -> bool:
+    return not (is_default(name) or re.fullmatch(r"(new )?label ?\d*", name_key(name)))
 
 
 def ignore_value(labels: Sequence[Label]) -> int | None:
@@ -157,10 +156,9 @@ def _listed_labels(text: str, path: Path) -> Iterator[Label]:
             names = [keys.index(key) for key in NAME_HEADINGS if key in keys and [keys.index(key)] != values[:1]]
             if values and names:
                 for (number, line), cells in zip(lines[start + 1 :], rows[start + 1 :], strict=True):
-                    if cells != row:
-                        yield _tabled(dict(zip(keys, cells, strict=False)), keys[values[0]], keys[names[0]]) or _refuse(
-                            path, number, line
-                        )
+                    if cells != row:  # Tables that were joined repeat their headings.
+                        label = _tabled(dict(zip(keys, cells, strict=False)), keys[values[0]], keys[names[0]])
+                        yield label or _refuse(path, number, line)
                 return
     for number, line in lines:
         if found := ITK_SNAP.fullmatch(line) or COLOR_TABLE.fullmatch(line):
@@ -179,8 +177,9 @@ def _tabled(cells: dict[str, str], value_key: str, name_key: str) -> Label | Non
 
 
 def _number(text: str) -> int | None:
-    found = re.fullmatch(r"\s*(-?\d{1,10})([.,]0*)?([eE]\+?0+)?\s*", text)
-    return int(found[1]) if found else None
+    """Return a whole number however a spreadsheet writes it, such as 12, 12,0 or 1.2E+01."""
+    found = re.fullmatch(r"\s*-?\d{1,10}([.,]\d*)?([eE]\+?0?\d)?\s*", text)
+    return int(number) if found and (number := float(text.replace(",", "."))).is_integer() else None
 
 
 def _color(*texts: str) -> Color | None:
