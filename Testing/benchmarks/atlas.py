@@ -1,20 +1,17 @@
 """The error curve on the 260 hippocampi, both labels merged, k = 10.
 
-    python -m Testing.benchmarks.atlas [accuracy] [speed] [memory]
+    python -m Testing.benchmarks.atlas [accuracy] [speed]
 
 Each run registers the images once, however many parts it has.
 """
 
-import resource
-import subprocess
 import sys
-import tempfile
 import time
 from functools import cache
 
 import numpy as np
 
-from shapeodds import atlas, error_curve, files
+from shapeodds import atlas, error_curve
 from shapeodds.atlas import knn
 from shapeodds.atlas.analysis import Targets
 from shapeodds.atlas.knn import disputed
@@ -22,11 +19,10 @@ from shapeodds.files.atlases import read_atlases
 from shapeodds.inputs import Box
 from shapeodds.progress import part
 
-from .harness import DATA, seconds, show
+from .harness import DATA, show
 
 FOLDERS = DATA / "hippocampus" / "images", DATA / "hippocampus" / "labels"
 K = 10
-CACHE = tempfile.TemporaryDirectory()
 
 
 @cache
@@ -34,7 +30,7 @@ def hippocampi():
     """Return the segmenter, the patch metric (which holds the aligned images) and the aligned masks."""
     options, silent = atlas.CurveOptions(merge=True), part(None)
     volumes, segmentations, _ = read_atlases(*FOLDERS)
-    segmenter = atlas.Segmenter.of(volumes, segmentations, merge=True, store=atlas.Store(CACHE.name))
+    segmenter = atlas.Segmenter.of(volumes, segmentations, merge=True)
     targets = Targets(segmenter, silent)
     labels = [own[0] for own in targets.labels(silent)]
     box = Box.around(mask.box for mask in labels).grown(2) & segmenter.atlases.grid.box
@@ -66,38 +62,30 @@ def accuracy():
 
 
 def sampling_seconds(metric, masks, targets=8):
-    """Return the time of the poster's sampling, scaled up from a few targets. Its distances cost it nothing."""
+    """Return the CPU time of the poster's sampling, scaled up from a few targets. Its distances cost it nothing."""
     voxels, count, random = disputed(masks), len(masks), np.random.default_rng(0)
     labels, total = np.ascontiguousarray(masks.reshape(count, -1)[:, voxels].T), 0
     for target in range(targets):
         distances = np.concatenate([block[:, 0] for block in metric.distances(voxels, slice(target, target + 1))])
-        start, errors = time.perf_counter(), []
+        start, errors = time.process_time(), []
         for size in np.geomspace(K, count - 1, 10).round().astype(int).repeat(20):
             database = random.choice(np.delete(np.arange(count), target), size, replace=False)
             nearest = database[np.argpartition(distances.take(database, axis=1), K - 1, axis=1)[:, :K]]
             errors.append(np.sum((np.take_along_axis(labels, nearest, 1).mean(axis=1) - labels[:, target]) ** 2))
-        total += time.perf_counter() - start
+        total += time.process_time() - start
     return total * count / targets
 
 
 def speed():
     _, metric, masks = hippocampi()
-    ours = seconds(lambda: error_curve(metric.images, masks, K).interval(1000))
-    theirs = sampling_seconds(metric, masks)
+    start = time.process_time()
+    error_curve(metric.images, masks, K).interval(1000)
+    ours, theirs = time.process_time() - start, sampling_seconds(metric, masks)
     figure = f"{theirs / ours:.0f}x ({ours:.1f} s against {theirs:.0f} s)"
     show("Whole curve, distances included, against sampling", figure, "at least 25x")
-    show("Another k, from the folders", f"{seconds(lambda: files.atlas_size(*FOLDERS, merge=True, k=5), 1):.1f} s")
-
-
-def memory():
-    script = "import sys; from shapeodds import files; files.atlas_size(*sys.argv[2:], merge=True, cache=sys.argv[1])"
-    took = seconds(lambda: subprocess.run([sys.executable, "-c", script, CACHE.name, *FOLDERS], check=True), 1)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    show("Peak memory from the folders, registration included", f"{peak / 1e6:.0f} MB ({took:.0f} s)", "under 1 GB")
 
 
 if __name__ == "__main__":
-    # Memory comes first, since a child's peak starts at its parent's size.
-    for each in (memory, accuracy, speed):
+    for each in (accuracy, speed):
         if each.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             each()

@@ -1,11 +1,9 @@
-"""Clustering against its targets: python -m Testing.benchmarks.clustering [PART...] [--silhouettes FOLDER]
+"""The accuracy of clustering: python -m Testing.benchmarks.clustering [PART...] [--silhouettes FOLDER]
 
-The parts are supershapes, populations, silhouettes, organs and speed. Silhouettes are pictures named CLASS-NUMBER.
+The parts are supershapes, populations, silhouettes and organs. Silhouettes are pictures named CLASS-NUMBER.
 """
 
 import argparse
-import time
-import tracemalloc
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,7 +19,7 @@ from shapeodds import files
 from shapeodds.inputs import union
 from shapeodds.samples import supershapes
 
-from .harness import DATA, organ, seconds, show
+from .harness import DATA, show
 
 
 def peers(masks, truth, spacings=None, *, scale=True):
@@ -153,44 +151,6 @@ def run_organs(arguments):
         for row in np.flatnonzero((clusters.labels == label) & (truth != max(members, key=members.count))):
             show("    the odd one", f"{paths[row].parent.relative_to(DATA)}, rank {clusters.ranks[row]}")
     return None
-
-
-def population(count):
-    """Return masks of 188x143x149: four lumpy organs, each varied by about 4 voxels and shifted by up to 10."""
-    rng = np.random.default_rng(0)
-    kinds = [organ(raters=-(-count // 4), apart=4, fill=0.6, knots=6, seed=kind) for kind in range(4)]
-    return [np.roll(kinds[index % 4][index // 4], rng.integers(-10, 11, 3), (0, 1, 2)) for index in range(count)]
-
-
-def run_speed(arguments):
-    raters, masks = organ(), population(62)
-    consensus = seconds(lambda: shapeodds.estimate(raters))
-    taken = seconds(lambda: shapeodds.cluster(masks, 4))
-    show("62 shapes of 188x143x149, 4 clusters", f"{taken:.1f} s, {taken / consensus:.1f} consensus runs", "at most 10")
-    tracemalloc.start()
-    clusters = shapeodds.cluster(masks, 4)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    show(
-        "  peak memory", f"{peak / 1e9:.2f} GB, and {sum(mask.nbytes for mask in masks) / 1e9:.2f} GB of inputs", "2 GB"
-    )
-    show("  adjusted Rand index", f"{adjusted_rand_score(np.arange(62) % 4, clusters.labels):.2f}")
-
-    def varied():
-        # Made as they are read, each with one slice doubled so that none is a copy of another.
-        for index in range(620):
-            yield np.insert(masks[index % 62], 70 + 4 * (index // 62), masks[index % 62][70 + 4 * (index // 62)], 0)
-
-    start = time.perf_counter()
-    shapeodds.cluster(varied(), 4)
-    show("  620 shapes", f"{(time.perf_counter() - start) / taken:.1f} times as long", "at most 12")
-    few, many = (supershapes.generate(each, posed=True)[0] for each in (30, 300))
-    times = [seconds(lambda masks=masks: shapeodds.cluster(masks, align="rigid"), 1) for masks in (few, many)]
-    show(
-        "900 supershapes against 90, rigid, count chosen",
-        f"{times[1]:.1f} s, {times[1] / times[0]:.1f} times",
-        "at most 12",
-    )
 
 
 PARTS = {name.removeprefix("run_"): part for name, part in dict(globals()).items() if name.startswith("run_")}

@@ -14,7 +14,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage, spatial
 
-from .harness import DATA, smooth_noise
+from .harness import DATA, organ, smooth_noise
 
 HIPPOCAMPI = DATA / "hippocampus"
 
@@ -26,10 +26,15 @@ def save(values, path, spacing=(1, 1, 1)):
     sitk.WriteImage(image, path, True, 1)
 
 
-def deformed(labels, voxels, rng):
-    """Return a label map under a smooth random displacement of about so many voxels."""
-    places = np.indices(labels.shape, np.float32) + [voxels * smooth_noise(labels.shape, 5, rng) for _ in range(3)]
-    return ndimage.map_coordinates(labels, places, order=0)
+def read(path):
+    return sitk.GetArrayFromImage(sitk.ReadImage(path))
+
+
+def deformed(values, voxels, rng):
+    """Return an array under a smooth random displacement of about so many voxels. Any leading axis is of channels."""
+    shape = values.shape[-3:]
+    places = np.indices(shape, np.float32) + [voxels * smooth_noise(shape, 5, rng) for _ in range(3)]
+    return values[..., *np.rint(places).astype(int).clip(0, np.reshape(shape, (3, 1, 1, 1)) - 1)]
 
 
 def scanned(labels, rng):
@@ -51,11 +56,31 @@ def hippocampi(folder, rng):
     """Ten deformed copies of each hippocampus, in five groups."""
     rows = ["subject,group,age"]
     for path in sorted((HIPPOCAMPI / "labels").iterdir()):
-        labels = np.pad(sitk.GetArrayFromImage(sitk.ReadImage(path)).astype(np.uint8), 2)
+        labels = np.pad(read(path).astype(np.uint8), 2)
         for _ in range(10):
             save(deformed(labels, 0.8, rng), folder / "labels" / f"s{len(rows)}.nii.gz")
             rows.append(f"s{len(rows)},{'abcde'[rng.integers(5)]},{rng.integers(20, 80)}")
     (folder / "subjects.csv").write_text("\n".join(rows))
+
+
+def atlases(folder, rng):
+    """Ten deformed and noisy copies of 200 hippocampi with their images, and the other 60 as new scans."""
+    for number, path in enumerate(sorted((HIPPOCAMPI / "images").iterdir())):
+        pair = np.array([read(path), read(HIPPOCAMPI / "labels" / path.name)], np.float32)
+        for copy in range(10 * (number < 200)):
+            image, labels = deformed(pair, 1.5, rng)
+            noise = 0.2 * image.std() * rng.standard_normal(image.shape, "f4")
+            save(image + noise, folder / "images" / f"s{number}-{copy}.nrrd")
+            save(labels.astype(np.uint8), folder / "labels" / f"s{number}-{copy}.nrrd")
+        if number >= 200:
+            save(pair[0], folder / "new" / path.name)
+
+
+def organs(folder, rng):
+    """Four kinds of lumpy organ in 188 x 143 x 149, each varied by about 4 voxels."""
+    for kind in range(4):
+        for number, mask in enumerate(organ(raters=15, apart=4, fill=0.6, knots=6, seed=kind)):
+            save(np.roll(mask, rng.integers(-10, 11, 3), (0, 1, 2)), folder / f"s{kind}-{number}.nii.gz")
 
 
 def brains(folder, rng):
@@ -72,9 +97,9 @@ def bodies(folder, rng):
     regions = parcellation((100, 128, 128), 60)
     for case in range(6):
         labels = deformed(regions, 1.5, rng).repeat(2, 0).repeat(4, 1).repeat(4, 2)
-        organ, spacing = (labels == regions[50, 50, 50]).astype(np.uint8), (0.8, 0.8, 1.6)
+        one, spacing = (labels == regions[50, 50, 50]).astype(np.uint8), (0.8, 0.8, 1.6)
         save(scanned(labels, rng), folder / ("images" if case else "new") / f"s{case}.nii.gz", spacing)
-        save(organ, folder / ("labels" if case else "truth") / f"s{case}.nii.gz", spacing)
+        save(one, folder / ("labels" if case else "truth") / f"s{case}.nii.gz", spacing)
 
 
 TWELVE = " ".join(f"--structure {label}" for label in range(1, 13))
@@ -82,12 +107,15 @@ JOBS = {
     "cluster-260": (None, "cluster {real}/labels"),
     "cluster-2600": (hippocampi, "cluster {made}/labels --subjects {made}/subjects.csv --group group --covariate age"),
     "assign-2600": (hippocampi, "assign {work}/cluster-260 {made}/labels"),
+    "cluster-large": (organs, "cluster {made}"),
     "cluster-12-structures": (brains, f"cluster {{made}}/labels {TWELVE}"),
     "cluster-110-structures": (brains, "cluster {made}/labels"),
+    "segment-2000-atlases": (atlases, "segment {made}/new {made}/images {made}/labels -j 1"),
     "segment-110-structures": (brains, "segment {made}/new {made}/images {made}/labels -j 1"),
     "segment-body": (bodies, "segment {made}/new {made}/images {made}/labels -j 1"),
     "atlas-size-110-structures": (brains, "atlas-size {made}/images {made}/labels -k 3"),
     "atlas-size-260": (None, "atlas-size {real}/images {real}/labels --merge"),
+    "atlas-size-260-again": (None, "atlas-size {real}/images {real}/labels --merge -k 5"),
 }
 
 
@@ -100,7 +128,7 @@ def run(name, work):
             generate(made, np.random.default_rng(0))
             os._exit(0)
         os.wait()
-    for registration in work.glob("*/registration-*.npz"):
+    for registration in [] if name.endswith("again") else work.glob("*/registration-*.npz"):
         registration.unlink()
     words = [word.format(real=HIPPOCAMPI, made=made, work=work) for word in command.split()]
     child = subprocess.Popen([sys.executable, "-m", "shapeodds", *words, "--out", work / name], stdout=sys.stderr)

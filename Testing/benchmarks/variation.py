@@ -1,12 +1,10 @@
-"""Outliers, modes and groups against their targets: python -m Testing.benchmarks.variation [PART...] [--hearts FOLDER]
+"""The accuracy of outliers, modes and groups: python -m Testing.benchmarks.variation [PART...] [--hearts FOLDER]
 
-The parts are outliers, splits, dents, modes, millimetres, hearts and speed. The hearts are the label maps of ACDC's 100
+The parts are outliers, splits, dents, modes, millimetres and hearts. The hearts are the label maps of ACDC's 100
 training patients at end diastole, in the order of their numbers.
 """
 
 import argparse
-import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -162,26 +160,6 @@ def run_hearts(arguments):
         figure = ", ".join(accuracy(scores[:, :count]) for count in (5, 10, 20))
         show(f"Diagnosis from 5, 10 and 20 scores, {align}", figure, "above the volumes")
     return None
-
-
-def run_speed(arguments):
-    def timed(**options):
-        """Return the CPU time of a run, and of its clustering alone: up to the first surface that is measured."""
-        start, ends = time.process_time(), []
-        files.cluster(
-            HIPPOCAMPI, progress=lambda _, step: "surfaces" in step and ends.append(time.process_time()), **options
-        )
-        return time.process_time() - start, ends[0] - start
-
-    with tempfile.TemporaryDirectory() as folder:
-        rows = [f"{files.stem(path)},{'ab'[row % 2]}\n" for row, path in enumerate(files.list_images(HIPPOCAMPI))]
-        (table := Path(folder, "subjects.csv")).write_text("".join(["name,group\n", *rows]))
-        for merged in (False, True):
-            for align in ALIGNMENTS:
-                runs = [timed(subjects=table, group="group", align=align, merge_structures=merged) for _ in range(3)]
-                whole, alone = np.median(runs, axis=0)
-                figure = f"{whole:.1f} s CPU, {whole / alone:.2f} times {alone:.1f} s"
-                show(f"260 hippocampi, {align}{', merged' * merged}, modes and groups", figure, "at most 2 times")
 
 
 PARTS = {name.removeprefix("run_"): part for name, part in dict(globals()).items() if name.startswith("run_")}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .. import clustering, solver
 from ..colors import Color, chart_color
 from ..files import safe_names
-from ..inputs import Box, reframe
+from ..inputs import Box, bounding_box, reframe
 from ..result import Result
 from ..tables import grouped, rows_of
 from . import charts, meshes
@@ -66,7 +66,7 @@ def write_gallery(result: Result, folder: Path) -> None:
         charts={chart.name: (chart.title, charts.data_url(drawn[chart.name])) for chart in result.charts},
         modes=modes,
         differences=differences,
-        group_maps={name: _group_map(result, name) for name in result.facts.get("groups", [])},
+        group_maps=_group_maps(result),
         structures=[
             (name, mpl.colors.to_hex(chart_color(k))) for k, name in enumerate(clustering.structures_of(result))
         ],
@@ -107,11 +107,19 @@ def _evenly(items: list[Item], most: int) -> list[Item]:
     return [items[at] for at in np.unique(np.linspace(0, len(items) - 1, most).round().astype(int))]
 
 
-def _group_map(result: Result, group: str) -> NDArray:
-    """Return a group's map, in 3D as three cuts. Of several structures, each place shows the likeliest."""
-    names = [clustering.group_map_name(group, each) for each in clustering.structures_of(result) or [""]]
-    values = np.max([result.image(name).values for name in names], axis=0)
-    return _map(values[0], None) if len(values) == 1 else np.hstack([_map(values, axis) for axis in range(3)])
+def _group_maps(result: Result) -> dict[str, NDArray]:
+    """Return each group's map, in 3D as three cuts. Of several structures, each place shows the likeliest."""
+    structures = clustering.structures_of(result) or [""]
+    maps = {
+        group: np.max([result.image(clustering.group_map_name(group, each)).values for each in structures], axis=0)
+        for group in result.facts.get("groups", [])
+    }
+    boxes, pictures = [bounding_box(values > values.max() / 5) for values in maps.values()], {}
+    for group, values in maps.items():
+        whole = Box.of(values.shape)
+        near = values[(Box.around(boxes).grown(3) & whole).within(whole)]
+        pictures[group] = _map(near[0], None) if len(values) == 1 else np.hstack([_map(near, k) for k in range(3)])
+    return pictures
 
 
 def _map(probability: NDArray, axis: int | None) -> NDArray:
