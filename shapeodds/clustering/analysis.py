@@ -263,7 +263,7 @@ def mode_surfaces(result: Result, mode: int = 1, deviations: float = 0.0, cluste
         From 1. By default the modes are those of all shapes.
     """
     modes = storage.load_modes(result, cluster)
-    if deviations and mode not in range(1, len(modes.variance_shares) + 1):
+    if mode not in range(1, len(modes.variance_shares) + 1) and (mode, deviations) != (1, 0):
         raise ShapeOddsError(f"There is no mode {mode!r}. These shapes have {len(modes.variance_shares)}.")
     if Number(-MAX_DEVIATIONS, MAX_DEVIATIONS).parse(deviations) is None:
         raise ShapeOddsError(f"deviations must be between -{MAX_DEVIATIONS} and {MAX_DEVIATIONS}, not {deviations!r}.")

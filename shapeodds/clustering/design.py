@@ -166,6 +166,12 @@ def _covariate(name: str, cells: NDArray, subjects: NDArray) -> NDArray:
             f'"{name}" is a number for most subjects, but {quoted(cells[words], 3)} for {quoted(subjects[words], 3)}. '
             "Give a number, or leave the cell empty."
         )
+    commas = [cell for cell in cells if "," in cell]
+    if 0 < len(commas) < given.sum() and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise ShapeOddsError(
+            f'In "{name}", the comma of {quoted(commas, 3)} could mark thousands or decimals. Write the numbers '
+            "without commas."
+        )
     return numbers[:, None]
 
 

@@ -123,6 +123,7 @@ def test_subjects_without_a_group_are_named_and_left_out(folder, tmp_path):
         (lambda text: text.replace("&co", "x"), {}, "No column .* holds the shapes' names"),
         (lambda text: text + "3-0&co,<b>sick,0\n", {}, 'several values of "diagnosis" for "3-0&co"'),
         (lambda text: text.replace(",2\n", ",>90\n", 1), {"covariates": "age"}, '">90" for "3-2&co"'),
+        (lambda text: text.replace(",2\n", ',"1,050"\n'), {"covariates": "age"}, "thousands or decimals"),
         (lambda text: text.replace(",2\n", ",2,5\n", 1), {}, "more cells"),
         (lambda text: "", {}, "needs a row of headings"),
     ],

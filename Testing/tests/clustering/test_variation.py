@@ -45,7 +45,7 @@ def test_the_meshes_of_a_mode_lie_in_the_patient_with_the_sizes_that_it_stands_f
     assert result.table("modes")["standard_deviation"][0] == pytest.approx(radii[4] * spread, rel=0.05)
     assert result.table("scores")["mode_1"] == sorted(result.table("scores")["mode_1"])
     with pytest.raises(ShapeOddsError, match="no mode 50"):
-        clustering.mode_surfaces(result, 50, 1)
+        clustering.mode_surfaces(result, 50)
 
 
 def test_each_cluster_has_modes_of_its_own():
