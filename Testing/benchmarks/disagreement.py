@@ -12,7 +12,8 @@ from scipy import ndimage
 import shapeodds
 from shapeodds import consensus, files, solver, study
 from shapeodds.inputs import Mask, Segment, Segmentation, dice, reframe, union
-from shapeodds.study.baselines import Baselines, Map, held_out_scores
+from shapeodds.study.baselines import Baselines, Map
+from shapeodds.study.comparison import held_out_scores
 from shapeodds.tables import rows_of
 from Testing.benchmarks.harness import DATA, lesions, seconds, show
 from Testing.benchmarks.study import nodules

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ MAX_ROWS = 34
 """In one figure, so that it fits on a page."""
 MAX_VECTOR_POINTS = 1500
 """More points become a picture within the SVG file, which would otherwise be slow to open."""
+MARKERS = "os^Dv"
 INK, GREY = (0.1, 0.1, 0.1), (0.45, 0.45, 0.45)
 
 
@@ -114,6 +116,9 @@ def chart(page: Figure, source: Chart, bands: Sequence[tuple[list[float], list[f
     for line in axes.lines:
         line.set(markersize=3.5, markeredgewidth=0, linewidth=1, alpha=0.75 if line.get_marker() == "o" else 1)
         line.set_rasterized(np.size(line.get_xdata()) > MAX_VECTOR_POINTS)
+    # Shapes tell series apart in print, and where their colours are alike.
+    for line, marker in zip((line for line in axes.lines if line.get_marker() == "o"), cycle(MARKERS)):
+        line.set_marker(marker)
     for line, band in zip(axes.lines, bands, strict=False):
         line.set_marker("o")
         axes.fill_between(line.get_xdata(), *band, color=line.get_color(), alpha=0.18, linewidth=0)

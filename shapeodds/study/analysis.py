@@ -15,7 +15,7 @@ from ..options import takes
 from ..progress import Progress, monotonic, part, parts
 from ..result import Result
 from ..tables import Row, grouped, in_unit, rows_of
-from . import baselines, places, raters, report, storage, variability
+from . import baselines, comparison, places, raters, report, storage, variability
 from .fusion import Fused, HeldOutMaps, fuse, held_out, is_drawn, steps
 from .metrics import entropy
 from .options import Options
@@ -204,12 +204,12 @@ def _add_comparison(study: Study, progress: Progress) -> None:
     if study.options.exclusive:
         study.result.notes.append("The methods are compared on each structure alone, ShapeOdds included.")
     for each, step in study.drawn(progress):
-        if len(each.structure.masks) < baselines.MIN_RATERS:
+        if len(each.structure.masks) < comparison.MIN_RATERS:
             study.result.notes.append(
                 f"{each.structure.name}: comparing methods takes three raters, one to hold out and two to tune on."
             )
             continue
-        for name, rows in baselines.compare(each, study.options.by_object, step).items():
+        for name, rows in comparison.compare(each, study.options.by_object, step).items():
             study.rows[name] += rows
 
 
@@ -230,7 +230,7 @@ def _add_other_methods(study: Study, progress: Progress) -> None:
             outlines[method].append((each.structure, fitted.mask))
         compared = grouped(study.rows.get("staple", []), "structure")
         if "staple" in study.options.write_methods and name not in compared:
-            study.rows["staple"] += baselines.staple_rows(each, methods)
+            study.rows["staple"] += comparison.staple_rows(each, methods)
     for method, found in outlines.items():
         study.result.segmentations.append(study.output.segmentation(f"consensus-{method}", found))
 

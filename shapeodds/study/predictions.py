@@ -232,7 +232,7 @@ def reliability_diagrams(bins: list[Row], key: str) -> list[Chart]:
             f"reliability-{structure}",
             f"Reliability diagram of {structure}",
             "Predicted probability",
-            "Share of raters who drew the voxel",
+            "Share of raters who drew it",
             [
                 *(
                     Series(name, [row["predicted"] for row in own], [row["observed"] for row in own])

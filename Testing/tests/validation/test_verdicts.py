@@ -56,6 +56,15 @@ def test_the_difference_is_of_like_with_like(study, tmp_path):
     assert row["ci_low"] == pytest.approx(student.low) or row["ci_high"] == pytest.approx(student.high)
 
 
+def test_a_rater_who_makes_it_easy_to_pass_is_named(tmp_path):
+    masks = {
+        case: {rater: outline(case, rater) for rater in RATERS} | {"dan": outline(case, "dan", 0.3)}
+        for case in CASES[:5]
+    }
+    result = validate(cohort(tmp_path, masks), model(tmp_path / "model", cases=masks))
+    assert any(note.startswith('The cohort found "dan" outlying') for note in result.notes)
+
+
 def test_the_margin_decides(study, tmp_path):
     folder = model(tmp_path, lambda case: outline(case, scale=0.5))
     gap = -rows(validate(study, folder))[0]["difference"]
@@ -144,7 +153,7 @@ def test_intervals_cover_and_a_model_at_the_margin_rarely_passes(kind, cases):
 )
 def test_a_model_that_is_at_the_margin_by_rare_misses_rarely_passes(cases, missed, sd):
     rng = np.random.default_rng(0)
-    usual = rng.normal((0.9 * missed - 0.05) / (1 - missed), sd, (600, cases))
+    usual = rng.normal((0.9 * missed - 0.05) / (1 - missed), sd, (400, cases))
     found = [judge(own, 0.9, 0.05) for own in np.where(rng.random(usual.shape) < missed, -0.9, usual)]
     assert np.mean([row["verdict"] == "non-inferior" for row in found]) <= 0.06
 

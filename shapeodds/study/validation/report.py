@@ -86,6 +86,11 @@ def notes(found: Tables, results: Mapping[str, Result], facts: Mapping[str, Any]
     said = [f"Case {case} failed: {message}" for case, message in facts["failed"].items()]
     if left_out := cohort.facts["failed"]:
         said.append(f"Not validated, since they failed in the cohort: {quoted(left_out, MAX_NAMED)}.")
+    if outlying := cohort.facts["outlying"]:
+        said.append(
+            f"The cohort found {quoted(outlying)} outlying. Such a rater lowers the raters' Dice more than a model's, "
+            "which makes it easier to pass. Run the cohort without them to check the verdict."
+        )
     for model, rows in grouped(found["validation-cases"], "model").items():
         if unusable := {case: causes[model] for case, causes in facts["unusable"].items() if model in causes}:
             said.append(

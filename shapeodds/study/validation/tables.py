@@ -39,7 +39,7 @@ SCHEMA = tables.SCHEMA | Schema(
         "other": Heading("Other model", "The model that it is compared with"),
         "verdict": Heading(
             "Verdict",
-            "Non-inferior if the interval and the worst case lie above minus the margin",
+            "Non-inferior if the worst case is above minus the margin, inferior if the interval is below",
         ),
         "worst_case": Heading(
             "Worst case", "The lowest difference that fits, allowing for rare misses that so few cases could hide"

@@ -24,9 +24,9 @@ def judge(differences: Iterable[float], raters_dice: float, margin: float) -> Ro
     def worst(cases: int) -> float:
         return worst_case(found["mean"], found["sd"], cases, raters_dice)
 
-    row = {"ci_low": low, "ci_high": high, "worst_case": worst(cases) if cases > 1 else math.nan}
+    row = {"ci_low": low, "ci_high": high, "worst_case": min(worst(cases), low) if cases > 1 else math.nan}
     if low > -margin >= row["worst_case"]:
-        more = np.unique(np.geomspace(cases, max(cases, MAX_CASES), 200).astype(int)).tolist()
+        more = np.unique(np.geomspace(cases, max(cases, MAX_CASES), 100).astype(int)).tolist()
         needed = next(({"cases_needed": count} for count in more if worst(count) > -margin), {})
         return row | needed | {"verdict": "inconclusive"}
     return row | {"verdict": "non-inferior" if low > -margin else "inferior" if high < -margin else "inconclusive"}
