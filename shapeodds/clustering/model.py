@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import solver
 from ..errors import ShapeOddsError
 from ..inputs import quoted
-from ..progress import Progress, part
+from ..progress import Progress, part, parts
 from . import GroupOptions
 from .design import Design
 from .distances import Thumbnails
@@ -24,6 +25,9 @@ from .pose import Patch
 from .shapes import Shape
 from .subjects import from_arrays, has_own_spacings
 from .template import Deformations
+
+BATCH_SHAPES = 256
+"""So many new shapes are assigned at a time, to bound the memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +79,17 @@ class Model:
 
     def assign(self, shapes: Sequence[Shape], progress: Progress | None = None) -> Assignment:
         """Give each shape its likeliest cluster and pose, but one that was clustered the cluster that it has."""
-        mixture, ndim = self.mixture, len(self.mixture.frame.shape)
-        if shapes[0].ndim != ndim:
+        if shapes[0].ndim != (ndim := len(self.mixture.frame.shape)):
             names = quoted(shape.name for shape in shapes)
             raise ShapeOddsError(f"The clusters are of {ndim}D shapes, but these are {shapes[0].ndim}D: {names}.")
+        batches = [shapes[first : first + BATCH_SHAPES] for first in range(0, len(shapes), BATCH_SHAPES)]
+        found = list(map(self._assign, batches, parts(progress, list(map(len, batches)))))
+        columns = zip(*(vars(each).values() for each in found), strict=True)
+        joined: list[Any] = [np.concatenate(c) if isinstance(c[0], np.ndarray) else [*chain(*c)] for c in columns]
+        return Assignment(*joined)
+
+    def _assign(self, shapes: Sequence[Shape], progress: Progress) -> Assignment:
+        mixture = self.mixture
         clusters = range(len(mixture.weights))
         thumbnails = Thumbnails(shapes, mixture.alignment, part(progress, 0, 0.1))
         found = mixture.search(thumbnails, range(len(shapes)), clusters, 3, part(progress, 0.1, 1))

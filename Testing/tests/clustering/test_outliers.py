@@ -146,3 +146,12 @@ def test_segments_with_default_names_are_one_structure():
     halves = [Segment(f"Segment_{k + 1}", Mask.of(np.arange(16).reshape(1, 4, 4) // 8 == k)) for k in range(2)]
     given = [replace(subject(name, np.ones((4, 4))), segments=halves) for name in "ab"]
     assert clustering.analyse(given, smoothness=1).table("clusters")["area"] == [16]
+
+
+def test_assigning_in_batches_changes_nothing(monkeypatch):
+    clusters, new = shapeodds.cluster(flowers(4)[0], 2, smoothness=1), flowers(2, (3, 4, 5), seed=1)[0]
+    whole = clusters.evaluate(new)
+    monkeypatch.setattr("shapeodds.clustering.model.BATCH_SHAPES", 4)
+    batched = clusters.evaluate(new)
+    assert (batched.labels.tolist(), batched.reasons) == (whole.labels.tolist(), whole.reasons)
+    assert batched.distance == pytest.approx(whole.distance, rel=1e-4)
