@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import consensus
+from .. import consensus, solver
 from ..consensus import Fit, Model, Object
 from ..errors import ShapeOddsError
 from ..inputs import Box, Case, Mask, Structure, shared
@@ -72,7 +72,7 @@ class HeldOutMaps:
 
     def add(self, fit: Fit, share: float) -> None:
         self.nll += share * fit.score(self.known)
-        self.log_odds += np.float32(share) * consensus.finite(fit.field)
+        solver.in_slabs(lambda mean, own: np.add(mean, share * consensus.finite(own), mean), self.log_odds, fit.field)
 
     def score(self, mask: Mask) -> float:
         known, inside = self.known.on(self.box), mask.on(self.box)

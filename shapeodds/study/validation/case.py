@@ -123,10 +123,13 @@ def validate_case(consensus: Result, models: Mapping[str, Prediction], design: D
             if not any(each.count for each in [mask, *raters.values()]):
                 rows.append(row | {"status": ABSENT, "raters": len(raters)})
                 continue
-            void = {name: each for name, each in structure.abstained.items() if name in raters}
-            scores, own_bins = predictions.calibration(placed, replace(structure, masks=raters, abstained=void))
-            bins += [row | each for each in own_bins]
-            rows.append(row | {"status": DRAWN if mask.count else blank} | scores | comparison.row(mask, raters, step))
+            # A model that gives probability maps may give nothing for a case, which is a probability of 0.
+            if placed.probabilities or not mask.count:
+                void = {name: each for name, each in structure.abstained.items() if name in raters}
+                scores, own_bins = predictions.calibration(placed, replace(structure, masks=raters, abstained=void))
+                bins += [row | each for each in own_bins]
+                row |= scores
+            rows.append(row | {"status": DRAWN if mask.count else blank} | comparison.row(mask, raters, step))
         drawn[model] = [(each, placed.masks[each.name]) for each in structures if each.name in placed.masks]
 
     boxes = [mask.box for masks in drawn.values() for _, mask in masks]
