@@ -18,7 +18,7 @@ from .charts import draw_chart, shortened
 
 WIDTH = 3.5
 """In inches."""
-MAX_ROWS = 34
+MAX_ROWS = 39
 """In one figure, so that it fits on a page."""
 MAX_VECTOR_POINTS = 1500
 """More points become a picture within the SVG file, which would otherwise be slow to open."""

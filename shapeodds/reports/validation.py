@@ -2,6 +2,7 @@
 
 from ..colors import CHART, Color, chart_color
 from ..result import Result
+from ..study.report import counted
 from ..study.validation import methods_paragraph
 from ..study.validation.case import DRAWN
 from ..study.validation.report import needs_more_cases
@@ -67,12 +68,11 @@ def _answer(model: str, verdicts: list[Row]) -> str:
 
     def where(rows: list[Row]) -> str:
         if len(verdicts) > 2:
-            return f" on {'all' if len(rows) == len(verdicts) else len(rows)}"
+            return f" on {'all ' * (len(rows) == len(verdicts))}{counted(len(rows), 'structure')}"
         return "" if len(verdicts) == 1 else " on " + " and ".join(row["structure"] for row in rows)
 
     *others, last = (words.format(where(found[verdict])) for verdict, words in PLAIN.items() if verdict in found)
-    start = f"Of {len(verdicts)} structures, " if len(verdicts) > 2 else ""
-    return f"{start}{model} {''.join(f'{each}, ' for each in others)}{'and ' * bool(others)}{last}."
+    return f"{model} {''.join(f'{each}, ' for each in others)}{'and ' * bool(others)}{last}."
 
 
 def _raters(row: Row) -> Row:

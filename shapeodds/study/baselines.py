@@ -260,13 +260,6 @@ def _distance_from(region: NDArray[np.bool_], spacing: Sequence[float]) -> NDArr
 
 
 def clipped_nll(probability: NDArray, mean: NDArray) -> float:
-    """Return the negative log-likelihood under `clipped_log_odds`, without taking them."""
+    """Return the negative log-likelihood. Probabilities are clipped, so that no method pays infinitely for a voxel."""
     inside, outside = (np.log(each.clip(solver.EPS, 1 - solver.EPS)) for each in (probability, 1 - probability))
     return -float((mean * inside + (1 - mean) * outside).sum(dtype=np.float64))
-
-
-def clipped_log_odds(probability: NDArray) -> NDArray:
-    """Return the log-odds, kept within those of one in a million so that no method pays infinitely for one voxel."""
-    odds = probability.clip(0, 1)
-    with np.errstate(divide="ignore"):
-        return np.log(np.divide(odds, 1 - odds, odds), odds).clip(consensus.OUTSIDE, -consensus.OUTSIDE, odds)

@@ -1,8 +1,9 @@
 """What the figures on raters share."""
 
 import numpy as np
+from scipy.special import logit
 
-from shapeodds import files
+from shapeodds import files, solver
 from shapeodds.result import Column, Table
 
 COLORS = {
@@ -26,3 +27,8 @@ def picture(axes, values, title="", limits=(0, 1), colors="viridis", aspect=1):
     shown = axes.imshow(values, cmap=colors, vmin=limits[0], vmax=limits[1], aspect=aspect, interpolation="nearest")
     axes.set(title=title, xticks=[], yticks=[], frame_on=False)
     return shown
+
+
+def clipped_log_odds(probability):
+    """Return the log-odds, kept within those of one in a million so that no method pays infinitely for one voxel."""
+    return logit(probability.clip(0, 1)).clip(logit(solver.EPS), -logit(solver.EPS)).astype(probability.dtype)

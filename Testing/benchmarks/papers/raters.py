@@ -4,10 +4,10 @@ import numpy as np
 
 from shapeodds import consensus, files, study
 from shapeodds.reports.charts import figure
-from shapeodds.study.baselines import Baselines, clipped_log_odds
+from shapeodds.study.baselines import Baselines
 from shapeodds.tables import grouped, rows_of
 from Testing.benchmarks.harness import DATA, show
-from Testing.benchmarks.papers.page import COLORS, picture, spread, write_rows
+from Testing.benchmarks.papers.page import COLORS, clipped_log_odds, picture, spread, write_rows
 
 DATA_SETS = {
     "Lung nodules": "lidc/*/",

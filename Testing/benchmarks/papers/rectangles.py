@@ -7,10 +7,10 @@ import numpy as np
 from shapeodds import consensus, solver
 from shapeodds.inputs import Box, Mask
 from shapeodds.reports.charts import figure
-from shapeodds.study.baselines import Baselines, clipped_log_odds
+from shapeodds.study.baselines import Baselines
 from shapeodds.study.options import METHODS
 from Testing.benchmarks.harness import show
-from Testing.benchmarks.papers.page import COLORS, picture, spread, write_rows
+from Testing.benchmarks.papers.page import COLORS, clipped_log_odds, picture, spread, write_rows
 
 SIDE = 150
 IMAGE, SPACING = Box.of((SIDE, SIDE)), (1.0, 1.0)

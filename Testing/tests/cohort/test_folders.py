@@ -256,3 +256,10 @@ def test_255_means_the_same_in_every_case(tmp_path):
     assert [row for row in cells(result, "structures", "case", "mean_volume") if row[1]] == [
         ("case0", 2 * blob().sum())
     ]
+
+
+def test_a_scan_is_found_without_the_ending_that_all_masks_have(tmp_path):
+    study(tmp_path, "{rater}/{case}_mask.nrrd")
+    scans = [save(tmp_path / "images" / f"case{case}.nrrd", blob()) for case in range(2)]
+    options = {"layout": "rater/case", "ignore": (), "reference": "images/{case}.nrrd", "progress": lambda *_: None}
+    assert list(read_folders(tmp_path, None, **options).references.values()) == scans

@@ -4,7 +4,7 @@ import glob
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -138,21 +138,33 @@ def read_folders(
             f'In the layout {listing.layout}, give the reference as a path such as "images/{{case}}.png".'
         )
     case_folders = {_name(folder): folder for folder in folders}
+    shared = _shared_ending(list(listing.cases))
     for case in list(listing.cases) if reference else ():
+        names = dict.fromkeys([case, case.removesuffix(shared)])
         try:
-            listing.references[case] = _scan(root if elsewhere else case_folders[case], str(reference), case)
+            listing.references[case] = _scan(root if elsewhere else case_folders[case], str(reference), names)
         except (ShapeOddsError, OSError) as error:
             listing.failures[case] = str(error)
             del listing.cases[case]
     return listing
 
 
-def _scan(start: Path, pattern: str, case: str) -> Path:
-    folder, name = start / str(Path(pattern).parent).replace("{case}", case), Path(pattern).name
-    found = [path for path in list_scans(folder) if _matches(path, [name.replace("{case}", glob.escape(case))])]
+def _scan(start: Path, pattern: str, names: Iterable[str]) -> Path:
+    """Return the scan that matches a pattern, under the first of a case's names that has any."""
+    for name in names:
+        folder = start / str(Path(pattern).parent).replace("{case}", name)
+        wanted = Path(pattern).name.replace("{case}", glob.escape(name))
+        if found := [path for path in (list_scans(folder) if folder.is_dir() else ()) if _matches(path, [wanted])]:
+            break
     if len(found) != 1:
-        raise ShapeOddsError(f'"{name}" must match one image in {folder}, but matches {len(found)}.')
+        raise ShapeOddsError(f'"{wanted}" must match one image in {folder}, but matches {len(found)}.')
     return found[0]
+
+
+def _shared_ending(cases: Sequence[str]) -> str:
+    """Return the words with which all cases' names end. Masks are often named after their scans, as 01_mask is."""
+    endings = (cases[0][gap.start() :] for gap in re.finditer(r"[\s_.-]", cases[0])) if len(cases) > 1 else ()
+    return next((ending for ending in endings if all(case.endswith(ending) for case in cases)), "")
 
 
 def _name(folder: Path) -> str:
