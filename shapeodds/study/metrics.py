@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -13,14 +13,18 @@ from numpy.typing import NDArray
 
 from ..consensus import Object, count_votes, find_objects, indices_of, match_objects
 from ..inputs import Box, Grid, Mask, dice, shared
-from ..progress import Progress
+from ..progress import Progress, part
 from ..surfaces import cell_areas
 from ..tables import SIZE_UNITS
+from ..threads import Outcome
+from ..threads import each as each_on_threads
 from .distances import nearest_voxels
 
 KAPPA_REGION = 2
 """Kappa grows with the background that is counted. Its region is this many times all that was drawn, about as the box
 around a ball is, so that it depends on neither the field of view nor the direction of the axes."""
+MIN_THREADED = 2**20
+"""In voxels of a mask's box: from here on, two surfaces are measured at once."""
 ROUNDING = 1e-5
 """Files round their spacing, which must not put a distance of exactly the tolerance beyond it."""
 
@@ -82,9 +86,14 @@ def segmentation_metrics(
         return found | {"surface_dice": overlap, "hd95": math.nan, "mean_distance": math.nan}
     if mask.count + reference.count < complete:
         return found | dict.fromkeys(["surface_dice", "hd95", "mean_distance"], math.nan)
-    (points, areas), (other_points, other_areas) = _surface(mask, units), _surface(reference, units)
-    there = nearest_voxels(points, other_points, units.spacing, progress)[0]
-    back = nearest_voxels(other_points, points, units.spacing, progress)[0]
+
+    def both(work: Callable[[int, Progress], Outcome]) -> list[Outcome]:
+        if mask.box.size < MIN_THREADED:
+            return [work(side, part(progress)) for side in (0, 1)]
+        return each_on_threads(work, (0, 1), part(progress, 0, 0), "Measuring distances")
+
+    points, (areas, other_areas) = zip(*both(lambda side, _: _surface((mask, reference)[side], units)), strict=True)
+    there, back = both(lambda side, step: nearest_voxels(points[side], points[1 - side], units.spacing, step)[0])
     distances, weights = np.concatenate([there, back]), np.concatenate([areas, other_areas])
     return found | {
         "surface_dice": float(np.average(distances <= tolerance * (1 + ROUNDING), weights=weights)),

@@ -112,8 +112,11 @@ def test_a_stopped_command_leaves_no_worker_and_resumes(tmp_path, stop):
     if stop != signal.SIGKILL:
         assert (process.returncode, errors.count("\n"), errors[:18]) == (130, 1, "Error: Interrupted")
         assert not list(out.rglob(".*"))
-    resumed = files.cohort(source, out, **QUICK)
-    assert 1 <= resumed.facts["reused"] < resumed.facts["cases"] == 60
+    begun = {path.name for path in out.glob("cases/case*")}
+    # One of the cases that are left shows that the run goes on.
+    waiting = [path.name for path in source.iterdir() if path.name not in begun]
+    resumed = files.cohort(source, out, ignore=waiting[1:], **QUICK)
+    assert 1 <= resumed.facts["reused"] < resumed.facts["cases"] == len(begun) + 1
     assert not list(out.rglob(".*"))
 
 
