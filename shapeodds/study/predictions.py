@@ -42,7 +42,13 @@ BINS = 10
 
 
 def is_softmax(channels: Sequence[NDArray] | NDArray) -> bool:
-    return len(channels) > 1 and bool(np.abs(sum(channels) - 1).max() < 0.01)
+    """Tell whether channels sum to 1. A model that ran on a crop may have left all of them 0 around it."""
+    total = np.asarray(sum(channels))
+    whole = np.abs(total - 1) < 0.01
+    if len(channels) < 2 or not (whole | (total == 0)).all():
+        return False
+    # Masks of exclusive structures sum to 0 or 1 too, but have no fractions.
+    return bool(whole.all() or ((channels[0] > 0.01) & (channels[0] < 0.99)).any())
 
 
 def with_probabilities(segment: Segment, values: NDArray) -> Segment:
