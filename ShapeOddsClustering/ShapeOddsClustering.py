@@ -119,7 +119,6 @@ class ShapeOddsClusteringWidget(panels.Panel):
             for node in output.sources:
                 node.SetDisplayVisibility(False)
         if output.result.analysis == "cluster":
-            self.ui.resultSection.collapsed = False
             self.explorer.show()
         else:
             self.explorer.show_shape(output.result.table("shapes")["shape"][0], output)

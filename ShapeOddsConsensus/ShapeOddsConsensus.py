@@ -116,17 +116,15 @@ class ShapeOddsConsensusWidget(panels.Panel):
         self.scoring, self.validation = Scoring(self, self.consensus), Validation(self, self.study)
         add_report_button(self, ui.validateReportButton, self.validation.view)
 
-        self.shows: dict[str, tuple[Any, Any]] = {
-            "consensus": (self.case, ui.resultSection),
-            "cohort": (self.study, ui.cohortSection),
-            "score": (self.scoring, ui.scoreSection),
-            "validate": (self.validation, ui.validateSection),
+        self.parts: dict[str, Any] = {
+            "consensus": self.case,
+            "cohort": self.study,
+            "score": self.scoring,
+            "validate": self.validation,
         }
         self.accordion(ui.ratersSection, ui.optionsSection, ui.resultSection)
         self.accordion(ui.casesSection, ui.optionsSection, ui.cohortSection)
         self.accordion(ui.scoreSection, ui.validateSection)
-        self.addObserver(slicer.mrmlScene, slicer.mrmlScene.EndImportEvent, self.onSceneOpened)
-        self.onSceneOpened()
         self.jobs.connect("currentChanged(int)", self.onJob)
         ui.sampleButton.connect("clicked()", lambda: self.raters.nodes.tick_nodes(self.logic.loadSample()))
         ui.sampleCohortButton.connect("clicked()", lambda: self.cases.tick(self.logic.loadSampleCohort()))
@@ -149,22 +147,15 @@ class ShapeOddsConsensusWidget(panels.Panel):
             if not (result.collapsed or scene.outputs(slicer.mrmlScene, analysis)):
                 first.collapsed, result.collapsed = not ui.optionsSection.collapsed, True
 
-    def onSceneOpened(self, *_event: object) -> None:
-        for section, analysis in ((self.ui.resultSection, "consensus"), (self.ui.cohortSection, "cohort")):
-            if scene.outputs(slicer.mrmlScene, analysis):
-                section.collapsed = False
-
     def display(self, output: scene.Output) -> None:
-        part, section = self.shows[output.analysis]
-        section.collapsed = False
-        part.display(output)
+        self.parts[output.analysis].display(output)
 
     def onJob(self) -> None:
         """The views turn to the job's result, so that they and the panel never speak of different things."""
         last = "validate" if self.ui.scoreSection.collapsed else "score"
         ui, job = self.ui, self.jobs.currentIndex
-        part, section = self.shows[("consensus", "cohort", last)[job]]
-        inputs = (ui.ratersSection, ui.casesSection, ui.scoreSection)[job]
+        part = self.parts[("consensus", "cohort", last)[job]]
+        inputs, section = (ui.ratersSection, ui.casesSection, ui.scoreSection)[job], part.view.section
         if inputs.collapsed and section.collapsed:  # Opening the options has closed both jobs' sections.
             (section if part.view.output else inputs).collapsed = False
         if part.view.output:

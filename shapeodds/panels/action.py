@@ -21,7 +21,7 @@ from ..progress import Progress
 from . import controls
 
 T = TypeVar("T")
-_REPAINT_SECONDS = 0.3
+_REPAINT_SECONDS = 0.5
 """Each repaint redraws the whole window, which without a graphics card can cost as much as the analysis."""
 
 

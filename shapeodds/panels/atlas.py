@@ -136,7 +136,6 @@ class CurveSection:
         panel, options = self._panel, self._source.options
         options |= self._target.values() | {"progress": panel.reading}
         panel.run(scene.atlas_size_job(*self._source.atlases, mrml_scene=slicer.mrmlScene, **options))
-        panel.ui.resultSection.collapsed = False
         self._retarget()  # The target may have changed during the run.
 
     def _retarget(self) -> None:

@@ -237,7 +237,7 @@ class Explorer:
         if output is None:
             return
         if ui.topic.currentData == "shapes":
-            self.show_shape(output.result.facts["selected"])
+            self.show_shape(output.result.facts.get("selected") or output.result.table("shapes")["shape"][0])
         elif ui.topic.currentData == "modes":
             mode, cluster = int(ui.mode.currentData), int(ui.population.currentData or 0) or None
             self._try(lambda: scene.show_mode(output, mode, ui.deviations.value, cluster=cluster, structure=structure))

@@ -172,6 +172,11 @@ def fill_table(widget: qt.QTableWidget, table: Table, keys: Sequence[str], max_r
         widget.horizontalHeaderItem(index).setToolTip(each.description)
 
 
+def section_of(widget: qt.QWidget) -> qt.QWidget:
+    """Return the collapsible section that holds a widget."""
+    return widget if widget.inherits("ctkCollapsibleButton") else section_of(widget.parentWidget())
+
+
 def spare_height(widget: qt.QWidget) -> int:
     """Return how much the module panel around a widget can grow without scrolling. It is negative if it scrolls."""
     area = widget

@@ -148,6 +148,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         elif present:
             view.arrange()
         if view.output and show:
+            view.section.collapsed = False
             self.display(output)
         self.update()
 
@@ -218,8 +219,10 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._watch = Watch(self.update)
         self.build()
         mrml = slicer.mrmlScene
-        self.addObserver(mrml, mrml.StartCloseEvent, self._onClosing)
+        self.addObserver(mrml, mrml.StartCloseEvent, self.cancel)
         self.addObserver(mrml, mrml.EndImportEvent, views.mend_opened_scene)
+        self.addObserver(mrml, mrml.EndImportEvent, self._openResults)
+        self._openResults()
         slicer.app.connect("lastWindowClosed()", self.cancel)
         self.settings.load()
 
@@ -238,9 +241,10 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self.settings.removeObservers()
         slicer.app.disconnect("lastWindowClosed()", self.cancel)
 
-    def _onClosing(self, *_event: object) -> None:
-        self.cancel()
-        self._watch.stop()
+    def _openResults(self, *_event: object) -> None:
+        for analysis, view in reversed(self.results.items()):  # In an accordion, the first stays open.
+            if scene.outputs(slicer.mrmlScene, analysis):
+                view.section.collapsed = False
 
     def _onSetting(self) -> None:
         for action in self.actions.values():

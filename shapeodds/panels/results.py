@@ -39,6 +39,7 @@ class ResultView:
     ) -> None:
         self.area, self._analysis, self._choose = area, analysis, choose
         self._favourites, self._chart = favourites, chart
+        self.section = controls.section_of(area)
         self.output: Output | None = None
         self.cautions: Callable[[Output], list[str]] = lambda output: [_("It has been edited.")] * output.edited
         """Returns what a reader of the figures must know, besides that the inputs have changed."""
@@ -169,6 +170,10 @@ class ResultView:
             views.show(table, chart or next(iter(output.charts.values()), None))
             self.export.enabled = bool(self.tables.currentData)
 
+    def file_name(self, what: str) -> str:
+        assert self.output is not None
+        return files.safe_name(f"{self.output.name.replace(', ', ' ')} {what}")
+
     def _on_selector(self) -> None:
         if record := slicer.mrmlScene.GetNodeByID(self.selector.currentData):
             self._choose(Output(record), True)
@@ -181,8 +186,9 @@ class ResultView:
         units = "; ".join(f"{column.name}: {column.unit}" for column in table.columns if column.unit)
         rows = len(table.columns[0].values)
         context = [Column(name, [text] * rows) for name, text in (("units", units), ("caution", self._state())) if text]
-        name = files.safe_name(f"{self.output.name} {table.name}")
-        if path := controls.ask_save_path(_("Export table"), f"{name}.csv", _("CSV files (*.csv)")):
+        if path := controls.ask_save_path(
+            _("Export table"), f"{self.file_name(table.name)}.csv", _("CSV files (*.csv)")
+        ):
             try:
                 files.write_csv(replace(table, columns=[*table.columns, *context]), path)
                 controls.say(self.status, _("Saved {path}").format(path=path))

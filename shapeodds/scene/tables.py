@@ -195,8 +195,8 @@ def write_chart(node: Node, chart: Chart) -> None:
         node.AddNodeReferenceID(_SERIES, plot.GetID())
     tick_series(node)
     node.SetTitle(one_line(chart.title))
-    node.SetXAxisTitle(superscripts(one_line(chart.x_label)))
-    node.SetYAxisTitle(superscripts(one_line(chart.y_label)))
+    node.SetXAxisTitle(_axis_title(chart.x_label))
+    node.SetYAxisTitle(_axis_title(chart.y_label))
     node.SetXAxisLogScale(chart.log_x)
     # The default sizes clip the titles and hide the data in a view that shares the window.
     node.SetTitleFontSize(14)
@@ -205,6 +205,10 @@ def write_chart(node: Node, chart: Chart) -> None:
     node.SetLegendFontSize(10)
     node.SetLegendVisibility(len(chart.series) > 1)
     _clear_legend(node, chart)
+
+
+def _axis_title(label: str) -> str:
+    return superscripts(one_line(label)).replace("\u2074", "^4")  # The plots' font leaves that character out.
 
 
 def holds_chart(node: Node, chart: Chart) -> bool:

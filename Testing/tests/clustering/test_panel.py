@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 slicer = pytest.importorskip("slicer")
 
-from shapeodds import clustering, scene  # noqa: E402
+from shapeodds import clustering, files, scene  # noqa: E402
 from Testing.standin.fixtures import cells, choose, click, click_cell, opened, reason, soon, tick  # noqa: E402
 from Testing.tests.clustering.shapes import flowers, heart, same_groups, subject, subjects  # noqa: E402
 
@@ -133,3 +133,12 @@ def test_apply_names_the_outliers_and_lists_them_first(panel):
     click(panel.ui.applyButton)
     assert "1 is an outlier: speck (too small)" in panel.clusters.conclusion.text
     assert cells(panel.ui.members)[0][:3] == ["speck", "1", "too small"]
+
+
+def test_a_result_from_a_folder_can_be_explored(panel, tmp_path):
+    files.write_result(clustering.analyse(subjects(each=3), n_clusters=2, smoothness=1), tmp_path)
+    output = scene.write(files.load_result(tmp_path), slicer.mrmlScene)
+    panel.choose(output)
+    assert output.segmentations["selected-shape"].GetDisplayVisibility()
+    choose(panel.ui.topic, "Show: modes of variation")
+    assert [name for name, node in output.surfaces.items() if node.GetDisplayVisibility()] == ["mode-shape"]

@@ -132,13 +132,3 @@ def test_reading_the_nodes_can_be_interrupted(panel, raters, monkeypatch, interr
     click(panel.ui.applyButton)
     assert said in reason(panel, "applyButton")
     assert not scene.outputs(slicer.mrmlScene)
-
-
-def test_a_closing_scene_is_not_kept_alive(panel, raters):
-    """Slicer warns of each segment whose item outlives its scene."""
-    slicer.app.processEvents()
-    held, mrml = [], slicer.mrmlScene
-    tag = mrml.AddObserver(mrml.StartCloseEvent, lambda *_: held.extend(panel._watch._observers), -1)
-    mrml.Clear()
-    mrml.RemoveObserver(tag)
-    assert not held

@@ -7,7 +7,7 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
-from ... import files, scene
+from ... import scene
 from ...errors import ShapeOddsError
 from ...scene import exports
 from .. import controls
@@ -36,7 +36,7 @@ def add_report_button(panel: Panel, button: qt.QPushButton, view: ResultView, un
             return ""
         from ... import reports  # It needs what Slicer does not bundle.
 
-        name, inputs = files.safe_name(f"{output.name} report"), exports.report_inputs(output, view.cautions(output))
+        name, inputs = view.file_name("report"), exports.report_inputs(output, view.cautions(output))
         folders = chain([parent / name], (parent / f"{name} {number}" for number in count(2)))
         folder = next(each for each in folders if not each.exists())
         page = panel.compute(lambda progress: reports.write_report(folder=folder, progress=progress, **inputs()))
@@ -77,7 +77,7 @@ class Export:
         series = controls.ask_folder(_("The DICOM series that was segmented")) if needs_series else None
         if needs_series and series is None:
             return ""
-        name = files.safe_name(f"{output.name} consensus") + ending
+        name = self._view.file_name("consensus") + ending
         if (path := controls.ask_save_path(_("Export the consensus"), name, f"{title} (*{ending})")) is None:
             return ""
         written = self._panel.compute(exports.exporting(output, path, kind, series))

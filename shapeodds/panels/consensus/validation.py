@@ -28,6 +28,7 @@ from .matching import StructureMatching
 from .study import StudyResult
 
 CONSENSUS = "the consensus"
+MAX_ROWS = 3
 CLASSES = (SEGMENTATION_NODE, "vtkMRMLLabelMapVolumeNode", VOLUME_NODE)
 """A scalar volume may hold a model's probabilities."""
 
@@ -39,6 +40,7 @@ class Scoring:
         ui = self._ui = panel.ui
         self._panel, self._consensus, self._voxels = panel, consensus, Voxels()
         self.candidates = panel.addNodeList(ui.candidates, *CLASSES)
+        self.candidates.max_rows = MAX_ROWS
         self.candidates.without = lambda: _inputs(consensus.output)
         self.matching = StructureMatching(ui.scoreMatching, panel.settings, "allSegmentsScored", CONSENSUS)
         panel.addAction(ui.scoreButton, self._score, self._obstacle)
@@ -95,7 +97,7 @@ class Validation:
         self._panel, self._study = panel, study
         self.paths = TickList(ui.predictions, buttons=False)
         self.nodes = panel.addNodeList(ui.predictionNodes, *CLASSES)
-        self.paths.max_rows = self.nodes.max_rows = 3
+        self.paths.max_rows = self.nodes.max_rows = MAX_ROWS
         self.nodes.without = lambda: [node for case in self._cases() for node in _inputs(case)]
         panel.settings.bind(self.paths)
         self._options = panel.settings.bind_options(Options, margin=ui.margin)

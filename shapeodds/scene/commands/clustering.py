@@ -14,7 +14,7 @@ from ...progress import Progress, part
 from ...result import Result, Surface
 from ..display import show
 from ..job import Job, scene_of
-from ..mrml import Node, Scene, as_list
+from ..mrml import LABELMAP, Node, Scene, as_list
 from ..output import Output, load_output
 from ..read import read_segmentations
 
@@ -93,7 +93,7 @@ def show_shape(output: Output, shape: str, *, assigned: Output | None = None) ->
     if selected := output.segmentations.get(SELECTED):
         selected.CreateClosedSurfaceRepresentation()
         display = selected.GetDisplayNode()
-        display.SetPreferredDisplayRepresentationName2D("Binary labelmap")
+        display.SetPreferredDisplayRepresentationName2D(LABELMAP)
         display.SetVisibility2DFill(False)
         display.SetSliceIntersectionThickness(3)
         display.SetVisibility(True)
@@ -126,7 +126,8 @@ def show_mode(
     """
     result = output.result
     shape = _mode_shape(result, mode, deviations, cluster)
-    output.update(dataclasses.replace(result, surfaces=[*shape, *result.surfaces[len(shape) :]]))
+    surfaces = {each.name: each for each in [*result.surfaces, *shape]}
+    output.update(dataclasses.replace(result, surfaces=list(surfaces.values())))
     _show_models(output, [each.name for each in shape], structure, clustering.map_name(cluster or 1))
 
 
