@@ -209,7 +209,7 @@ class CoarseSearch:
         full = self.full
 
         def refined(field: NDArray, fold: Votes) -> float:
-            return solver.sum_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at)))
+            return sum(solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at))))
 
         scores = map(refined, self.coarse_fields[smoothness], full.folds)
         return self._coarse_score(smoothness) - float(np.mean(list(scores)))
@@ -254,7 +254,7 @@ def _lost(coarse: Criterion, votes: Votes) -> float:
     def wrong(mean: NDArray, at: tuple) -> float:
         return int(np.count_nonzero(abs(mean - votes.at(at).mean()) > 0.5))
 
-    return solver.sum_refined(coarse.total.mean(), votes.counts.shape, wrong) / votes.counts[0].size
+    return sum(solver.with_refined(coarse.total.mean(), votes.counts.shape, wrong)) / votes.counts[0].size
 
 
 def minimise(

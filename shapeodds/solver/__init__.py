@@ -1,8 +1,9 @@
 """The optimiser: mean masks in, log-odds out. It knows nothing of raters, files or geometry beyond spacing."""
 
-from .lattice import coarsen, in_slabs, refine, sum_refined
+from .lattice import in_slabs
 from .likelihood import EPS, bending, label_negative_log_likelihood, negative_log_likelihood, sigmoid, softmax
 from .solve import TOLERANCE, solve, solve_each, solve_labels
+from .transfer import coarsen, refine, with_refined
 
 __all__ = [
     "EPS",
@@ -18,5 +19,5 @@ __all__ = [
     "solve",
     "solve_each",
     "solve_labels",
-    "sum_refined",
+    "with_refined",
 ]

@@ -14,7 +14,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from .lattice import MAPS, SLAB_VOXELS, Field, Kernel, Lattice, cubic, overlap, taps
+from .lattice import MAPS, SLAB_VOXELS, Field, Lattice
+from .transfer import Kernel, cubic, overlap, taps
 
 RUN = 8
 """A band is stored as runs of so many voxels along the last axis, which NumPy gathers about as fast as it adds them."""
@@ -28,7 +29,7 @@ class Band(Lattice):
     def __init__(self, whole: Lattice, coarser: Lattice, needed: NDArray[np.bool_]) -> None:
         """Cover the voxels of `coarser` that are `needed`, an array on its whole grid."""
         self.pool, self.grid, self.volume = whole.pool, whole.grid, whole.volume
-        self.coupling, self.max_eigenvalue = whole.coupling, whole.max_eigenvalue
+        self.coupling, self.stencil, self.max_eigenvalue = whole.coupling, whole.stencil, whole.max_eigenvalue
         self.covered = grown(needed, SEAM)
         """The coarser voxels whose energy the band takes over."""
         held = runs_over(self.covered, self.grid)
@@ -66,7 +67,7 @@ class Band(Lattice):
             firsts, lasts = np.flatnonzero(before[slab] < 0), np.flatnonzero(after[slab] < 0)
             self._ends[slab.start] = RUN * firsts, RUN * lasts + last[slab][lasts]
 
-    def neighbours(self, field: Field, slab: slice, axis: int) -> Field:
+    def neighbours(self, field: Field, slab: slice, axis: int, distance: int = 1) -> Field:
         if axis in self._across:
             before, after = self._across[axis]
             total = field.take(before[slab], 0)
@@ -113,11 +114,12 @@ class Band(Lattice):
         matrices: dict[Kernel, list] = {cubic: [], overlap: []}
 
         def add(axis: int, positions: NDArray, columns: NDArray, width: int) -> None:
-            rows = np.arange(0, columns.size + 1, 4, dtype=np.int32)
             for kernel, factors in matrices.items():
-                weights = taps(coarser.grid[axis], self.grid[axis], kernel)[1]
-                weights = np.pad(weights, ((0, RUN), (0, 0))).take(positions, 0)
-                factors.append(scipy.sparse.csr_array((weights.ravel(), columns.ravel(), rows), (len(rows) - 1, width)))
+                weights = taps(coarser.grid[axis], self.grid[axis], kernel)[1].astype(np.float32)
+                weights = np.pad(weights, ((0, RUN), (0, 0))).take(positions, 0).ravel()
+                own = columns[..., cubic.reach - kernel.reach : cubic.reach + kernel.reach].ravel()
+                rows = np.arange(0, own.size + 1, 2 * kernel.reach, dtype=np.int32)
+                factors.append(scipy.sparse.csr_array((weights, own, rows), (len(rows) - 1, width)))
 
         runs: Any = self.runs
         shape: list[int] = list(self._numbers.shape)

@@ -6,14 +6,17 @@ The constants were found by trial, for the fewest iterations on the masks of the
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .lattice import Field, Lattice, dot
+from .lattice import Field, Lattice, Stencil, dot
 from .likelihood import Bernoulli
 from .multigrid import Multigrid
 
+APPROXIMATE_STEP = 0.12
+"""The typical step in log-odds after which a map is roughly right. A mask's likelihood is then within about 0.5%."""
 MAX_NEWTON_STEP = 16
 """A trust region: the largest Newton step of a voxel's own log-odds. Saturated voxels would overshoot without it."""
 MIN_VARIANCE = 1e-4
@@ -33,6 +36,8 @@ class Layer:
     log_odds: Field
     share: Field | None = None
     """How much of each voxel's energy counts in this layer, unless it is the only one."""
+    stencil: Stencil | None = None
+    """The Laplacian of the energy, if it is not the lattice's own. The preconditioner keeps to that one."""
 
 
 class Step(NamedTuple):
@@ -107,6 +112,7 @@ class Term:
     def __init__(self, layer: Layer, model: Bernoulli, fidelity: float) -> None:
         self.lattice, self.mean, self.log_odds, self.share = layer.lattice, layer.mean, layer.log_odds, layer.share
         self.model, self.fidelity = model, fidelity
+        self._laplacian = partial(self.lattice.laplacian, stencil=layer.stencil)
         zeros = self.lattice.zeros
         self.probability, self.weight, self.gradient, self.old_gradient = zeros(), zeros(), zeros(), zeros()
         # L phi is carried along, as taking it afresh would amplify the rounding of large log-odds.
@@ -114,7 +120,7 @@ class Term:
         self.lattice.each(self._start)
 
     def _start(self, slab: slice) -> None:
-        self._shared(self.lattice.laplacian(self.log_odds, slab, self.laplacian[slab]), slab)
+        self._shared(self._laplacian(self.log_odds, slab, self.laplacian[slab]), slab)
         self.model.probability(self.log_odds[slab], self.probability[slab])
 
     def _shared(self, values: Field, slab: slice) -> Field:
@@ -132,7 +138,7 @@ class Term:
         probability, weight = self.probability[slab], self.weight[slab]
         data_gradient = self._shared(probability - self.mean[slab], slab)
         data_gradient *= self.fidelity
-        gradient = self.lattice.laplacian(self.laplacian, slab, self.gradient[slab])
+        gradient = self._laplacian(self.laplacian, slab, self.gradient[slab])
         gradient += data_gradient
         np.subtract(1, probability, weight)
         weight *= probability
@@ -153,7 +159,7 @@ class Term:
     def directional_derivatives(self, slab: slice) -> tuple[float, float, float, float]:
         """Return the prior's slope and curvature, and the data term's curvature and largest Hessian product."""
         direction = self.direction[slab]
-        shared = self.lattice.laplacian(self.direction, slab, self.direction_laplacian[slab])
+        shared = self._laplacian(self.direction, slab, self.direction_laplacian[slab])
         laplacian = shared if self.share is None else shared.copy()
         prior = self._dot(laplacian, self.laplacian[slab]), self._dot(laplacian, self._shared(shared, slab))
         product = self.model.hessian_product(self.probability[slab], self.weight[slab], direction)

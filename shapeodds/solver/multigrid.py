@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .band import Band
-from .lattice import MAPS, Field, Lattice, linear, overlap, resize
+from .lattice import MAPS, Field, Lattice
+from .transfer import linear, overlap, resize
 
-DIRECT_WORK = 100**3
-"""A lattice is solved directly if the cube of its voxels, times its maps, is at most this."""
+DIRECT_WORK = 99**3
+"""A lattice is solved directly if the cube of its voxels, times its maps, is at most this. From 100 voxels on OpenBLAS
+starts threads, which wait for each other a hundred times as long as that takes on a busy machine."""
 PRESMOOTHING = 0.55
 """Two equal smoothings would cancel on any error that each overshoots twofold, and hide it from conjugate gradients."""
 KRYLOV_VOXELS = 3000

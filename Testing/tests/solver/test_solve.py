@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shapeodds import Cancelled, ConvergenceError, solver
-from shapeodds.solver import lattice
+from shapeodds.solver import lattice, layers
 from Testing import direct
 from Testing.benchmarks.harness import organ, smooth_noise
 
@@ -71,15 +71,16 @@ def test_maps_solved_together_do_not_touch():
 @pytest.fixture
 def bands(monkeypatch):
     """Use bands on lattices small enough to check, and list them."""
-    module, made = sys.modules["shapeodds.solver.solve"], []
+    made = []
 
-    class Listed(module.Band):
+    class Listed(layers.Band):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             made.append(self)
 
     for name, value in {"Band": Listed, "MIN_BAND_VOXELS": 0, "MAX_BAND_SHARE": 0.8, "COLD_START_VOXELS": 500}.items():
-        monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(layers, name, value)
+    monkeypatch.setattr(layers, "MIN_GAIN", np.inf)
     monkeypatch.setattr(lattice, "SLAB_VOXELS", 4000)
     return made
 

@@ -1,0 +1,149 @@
+"""Which lattices carry a map, and the first guess on them, by nested iteration from coarser ones.
+
+A smooth map needs no lattice as fine as its grid. A sharp one needs that only in a band around the outlines.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .band import RUN, SEAM, Band, grown, runs_over
+from .conjugate_gradient import APPROXIMATE_STEP, ConjugateGradient, Layer
+from .lattice import MAPS, Field, Lattice
+from .likelihood import Bernoulli
+from .transfer import cubic, overlap, sinc, resize
+
+SPACING = 0.75
+"""Of a smooth map's lattice, in fourth roots of the stiffness. Finer detail in the masks moves a probability by about
+3e-4, which grows as the fourth power of this."""
+MAX_STEEPNESS = 2.0
+"""The largest difference in log-odds between neighbours on such a lattice. Where raters agree closely a map is steep
+whatever its stiffness, and the error of sampling it is then about 5e-4."""
+MIN_SIDE, MIN_GAIN = 32, 3
+"""Such a lattice keeps so many voxels along its longest side, and pays if it has so many times fewer in all."""
+
+MIN_DOUBT = 1e-3
+"""A band holds the raters' outlines, and the voxels that the coarser lattice leaves this far from certain."""
+MARGINS, APPROXIMATE_MARGINS = (4, 1), (2, 0)
+"""It has so many coarser voxels around each of those. Narrower bands take more iterations, and lose accuracy."""
+UNANIMOUS = 1e-6
+"""A mean mask this close to 0 or 1 differs by rounding alone."""
+MIN_BAND_VOXELS, MAX_BAND_SHARE = 100_000, 0.4
+"""On a smaller lattice, or over a larger share of one, a band costs more than it saves."""
+BAND_COST, MAX_BAND_SPACING = 50, 6
+"""Bands cost about so many voxels of a whole lattice for each change in the mean mask along the last axis. They never
+beat a lattice with the second spacing, in voxels."""
+
+COLD_START_VOXELS = 4000
+"""Up to this size a solve starts from zero, since a coarser lattice would cost more in calls than it saves."""
+MAX_COARSE_ITERATIONS = 12
+
+
+def widest_spacing(grid: Lattice, stiffness: float) -> float:
+    """Return the spacing of the coarsest lattice that holds the detail of a map."""
+    longest = max((grid.shape[axis] * grid.spacing[axis] for axis in grid.coupling), default=1)
+    return min(SPACING * stiffness**0.25, longest / MIN_SIDE)
+
+
+def cheapest_lattice(grid: Lattice, mean: NDArray, spacing: float) -> Lattice:
+    """Return the lattice with a spacing, or the grid itself if that costs little more, or less in bands."""
+    lattice = grid.coarser(spacing) if spacing > 1 else grid
+    if MIN_GAIN * lattice.voxels > grid.voxels:
+        return grid
+    if spacing < MAX_BAND_SPACING and grid.voxels >= MIN_BAND_VOXELS:
+        some = mean[::7, -1]
+        changes = np.count_nonzero(some[..., 1:] != some[..., :-1]) * grid.voxels / some.size
+        if BAND_COST * changes < lattice.voxels:
+            return grid
+    return lattice
+
+
+def steepness(layer: Layer, grid: Lattice, model: Bernoulli) -> float:
+    """Return the steepest slope of an uncertain map, along the axes that are coarser than the grid's, over its limit."""
+    lattice = layer.lattice
+    axes = [axis for axis in lattice.coupling if lattice.shape[axis] < grid.shape[axis]]
+
+    def in_slab(slab: slice) -> float:
+        own = layer.log_odds[slab.start : slab.stop + 1]
+        probability = model.probability(own, np.empty_like(own)).clip(0.03, 0.97)
+        log_odds = np.log(probability / (1 - probability))
+        return max((float(abs(np.diff(log_odds, axis=axis)).max(initial=0)) for axis in axes), default=0)
+
+    return max(lattice.each(in_slab)) / MAX_STEEPNESS
+
+
+def first_guess(
+    grid: Lattice, lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, start: NDArray | None, rough: bool
+) -> list[Layer]:
+    """Return the layers to solve on, finest first. They begin at `start`, or at a coarser lattice's solution."""
+    if lattice is not grid:
+        mean = resize(mean, lattice.shape, sinc, grid.pool)
+        start = None if start is None else resize(start, lattice.shape, sinc, grid.pool)
+    if start is not None:
+        layers = [_layer(lattice, mean, model, model.project(lattice.gather(start)))]
+    else:
+        margins = APPROXIMATE_MARGINS if rough else MARGINS
+        layers = _nested(lattice, mean, model, fidelity, margins if lattice is grid else ())
+    return layers if lattice is grid else [replace(layers[0], stencil=lattice.imitating(grid))]
+
+
+def whole_map(layers: Sequence[Layer], out: Field) -> Field:
+    """Write the layers' map on a lattice that is as fine as theirs, or finer."""
+    top, *below = layers
+    if below:
+        coarser = below[0].lattice
+        shape = coarser.grid[0], out.shape[MAPS], *coarser.grid[1:]
+        under = whole_map(below, np.empty(shape, np.float32)) if below[1:] else below[0].log_odds
+        resize(under, out.shape, cubic, coarser.pool, out)
+    elif top.lattice.shape != out.shape:
+        return resize(top.log_odds, out.shape, sinc, top.lattice.pool, out)
+    return top.lattice.scatter(top.log_odds, out)
+
+
+def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, margins: Sequence[int]) -> list[Layer]:
+    """Return layers that hold an approximate solution on the next coarser lattice. Without margins none is a band."""
+    if lattice.voxels <= COLD_START_VOXELS:
+        return [_layer(lattice, mean, model, lattice.zeros())]
+    coarser = lattice.coarser()
+    coarse_mean = resize(mean, coarser.shape, overlap, lattice.pool)
+    nesting = [math.ceil((margin + SEAM + 2) / 2) for margin in margins]  # Room for this band and its interpolation.
+    # Rounding must not take the mean past 0 or 1, where the log-odds have no bound.
+    layers = _nested(coarser, coarse_mean.clip(0, 1, coarse_mean), model, fidelity, nesting)
+    optimiser = ConjugateGradient(layers, model, fidelity)
+    for _ in range(MAX_COARSE_ITERATIONS):
+        if optimiser.step().rms <= APPROXIMATE_STEP:
+            break
+    del optimiser
+    top, *below = layers
+    if margins and lattice.voxels >= MIN_BAND_VOXELS:
+        needed = _in_doubt(top, coarse_mean, model, margins)
+        if 0 < RUN * np.count_nonzero(runs_over(grown(needed, SEAM), lattice.grid)) <= MAX_BAND_SHARE * lattice.voxels:
+            band = Band(lattice, top.lattice, needed)
+            rest = top.lattice.gather(~band.covered[:, None])
+            top = replace(top, share=rest if top.share is None else rest * top.share)
+            return [replace(_layer(band, mean, model, band.prolong(top.log_odds)), share=band.share), top, *below]
+    coarse = whole_map(layers, coarse_mean) if below else top.log_odds
+    return [_layer(lattice, mean, model, resize(coarse, lattice.shape, cubic, lattice.pool))]
+
+
+def _layer(lattice: Lattice, mean: NDArray, model: Bernoulli, log_odds: Field) -> Layer:
+    own = lattice.gather(mean)
+    model.relax(own)
+    return Layer(lattice, own, log_odds)
+
+
+def _in_doubt(layer: Layer, mean: Field, model: Bernoulli, margins: Sequence[int]) -> NDArray[np.bool_]:
+    """Return the voxels of a layer's whole grid that need a finer lattice."""
+    lattice, nothing = layer.lattice, np.zeros_like(mean[:, :1], bool)
+    probability = model.probability(layer.log_odds, lattice.zeros())
+    doubt = abs(probability - 0.5).min(MAPS, keepdims=True) < 0.5 - MIN_DOUBT
+    needed = grown(lattice.scatter(doubt, nothing.copy())[:, 0], margins[1])
+    for own in mean.swapaxes(0, MAPS):
+        needed |= grown(own > UNANIMOUS, margins[0]) & grown(own < 1 - UNANIMOUS, margins[0])
+    if isinstance(lattice, Band):
+        # A band must lie well inside the one under it.
+        needed &= ~grown(~lattice.scatter(lattice.free, nothing)[:, 0], SEAM + 1)
+    return needed

@@ -1,0 +1,157 @@
+"""Moving fields between lattices of one extent: prolongation onto a finer one, and restriction by its transpose."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..threads import Outcome
+from .lattice import Field, Lattice, ThreadPool, reflected
+
+BLOCK_ROWS = 16
+"""The matrix that resizes an axis is banded. Dense blocks of so many rows waste little, and run at BLAS's speed."""
+PART_VOXELS = 2**20
+"""A larger field is resized in parts of about this size, so that no temporary is as large as it is."""
+
+Block = tuple[slice, slice, Field]
+"""Some rows of a matrix, the columns that they use, and those entries."""
+
+
+class Kernel(NamedTuple):
+    """An interpolation from the `reach` coarse voxels on each side of a fine one."""
+
+    reach: int
+    weights: Callable[[NDArray, float], NDArray]
+    """Takes their offsets along a last axis and the fine voxel's width, both in coarse voxels."""
+    averages: bool = False
+    """Whether restriction is scaled to keep a constant, and so is no longer quite the transpose."""
+
+
+def _catmull_rom(offsets: NDArray, width: float) -> NDArray:
+    t = abs(offsets)
+    return np.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
+
+
+def _windowed_sinc(offsets: NDArray, width: float) -> NDArray:
+    """This window of Kaiser's keeps the lower half of the frequencies, and their aliases out, to 1e-4."""
+    weights = np.sinc(offsets) * np.i0(7.9 * np.sqrt(1 - (offsets / sinc.reach) ** 2))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+overlap = Kernel(1, lambda offsets, width: np.clip((0.5 + width / 2 - abs(offsets)) / width, 0, 1))
+linear = Kernel(1, lambda offsets, width: 1 - abs(offsets))
+cubic = Kernel(2, _catmull_rom)
+sinc = Kernel(5, _windowed_sinc, averages=True)
+
+
+@lru_cache(maxsize=512)
+def taps(coarse: int, fine: int, kernel: Kernel) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """Return the coarse voxels around each fine one along an axis, and their weights."""
+    position = (np.arange(fine)[:, None] + 0.5) * coarse / fine - 0.5
+    around = np.floor(position).astype(np.int32) + np.arange(1 - kernel.reach, 1 + kernel.reach, dtype=np.int32)
+    return reflected(around, coarse), kernel.weights(position - around, coarse / fine)
+
+
+def resize(field: NDArray, shape: tuple[int, ...], kernel: Kernel, pool: ThreadPool, out: Field | None = None) -> Field:
+    """Prolong a field of any type onto a finer lattice, or restrict it onto a coarser one."""
+    resized = np.empty(shape, np.float32) if out is None else out
+    pool.map_shared(lambda part: part.fill(field, resized[part.target]), _parts(field.shape, shape, kernel))
+    return resized
+
+
+def coarsen(maps: NDArray, spacing: Sequence[float]) -> tuple[Field, tuple[float, ...]]:
+    """Return maps, stacked on a first axis, averaged onto the next coarser lattice, and its spacing."""
+    with ThreadPool() as pool:
+        coarse = Lattice(maps.shape, [math.inf, *spacing], pool).coarser()
+        return resize(maps, coarse.shape, overlap, pool), coarse.spacing[1:]
+
+
+def refine(field: NDArray, shape: tuple[int, ...]) -> Field:
+    """Interpolate log-odds onto a finer lattice."""
+    with ThreadPool() as pool:
+        return resize(field, shape, cubic, pool)
+
+
+def with_refined(maps: NDArray, shape: tuple[int, ...], work: Callable[[Field, tuple], Outcome]) -> list[Outcome]:
+    """Return `work(part, index)` for each part of `refine(maps, shape)`, which is never held whole."""
+    with ThreadPool() as pool:
+        return pool.map_shared(
+            lambda part: work(part.fill(maps, np.empty(part.shapes[-1], np.float32)), part.target),
+            _parts(maps.shape, shape, cubic),
+        )
+
+
+class _Part(NamedTuple):
+    """How to resize a part of a field, by one matrix product an axis."""
+
+    source: tuple
+    target: tuple
+    shapes: list[tuple[int, ...]]
+    """After each product."""
+    products: list[tuple[tuple[int, ...], list[Block]]]
+    """The order of the axes for each, and its matrix."""
+
+    def fill(self, field: NDArray, out: Field) -> Field:
+        field = np.asarray(field[self.source], np.float32)
+        for shape, (order, blocks) in zip(self.shapes, self.products, strict=True):
+            resized = out if shape is self.shapes[-1] else np.empty(shape, np.float32)
+            source, target = field.transpose(order), resized.transpose(order)
+            for rows, columns, block in blocks:
+                np.matmul(block, source[..., columns, :], target[..., rows, :])
+            field = resized
+        return out
+
+
+@lru_cache(maxsize=512)
+def _parts(source: tuple[int, ...], target: tuple[int, ...], kernel: Kernel) -> list[_Part]:
+    axes = [axis for axis in range(len(source)) if source[axis] != target[axis]] or [0]
+    first, count = axes[0], math.ceil(max(math.prod(source), math.prod(target)) / PART_VOXELS)
+    if math.prod(target) > math.prod(source):
+        # The last axis is the slowest to multiply, so its turn comes when the field is smallest.
+        axes = axes[::-1] if count == 1 else [first, *axes[:0:-1]]
+    blocks, before, parts = _blocks(source[first], target[first], kernel), (slice(None),) * first, []
+    size = math.ceil(len(blocks) / count)
+    for own in (blocks[start : start + size] for start in range(0, len(blocks), size)):
+        rows, columns = (slice(min(each[at].start for each in own), max(each[at].stop for each in own)) for at in (0, 1))
+        shape, shapes, products = list(source), [], []
+        shape[first] = columns.stop - columns.start
+        for axis in axes:
+            if axis == first:
+                shape[axis] = rows.stop - rows.start
+                matrix = [(_within(each[0], rows), _within(each[1], columns), each[2]) for each in own]
+            else:
+                shape[axis], matrix = target[axis], _blocks(source[axis], target[axis], kernel)
+            # A stack of small matrices keeps BLAS on one thread.
+            across = 0 if axis == len(shape) - 1 else len(shape) - 1
+            shapes.append(tuple(shape))
+            products.append(((*(other for other in range(len(shape)) if other not in (axis, across)), axis, across), matrix))
+        parts.append(_Part((*before, columns), (*before, rows), shapes, products))
+    return parts
+
+
+def _within(inner: slice, outer: slice) -> slice:
+    return slice(inner.start - outer.start, inner.stop - outer.start)
+
+
+@lru_cache(maxsize=512)
+def _blocks(source: int, target: int, kernel: Kernel) -> list[Block]:
+    """Return the non-zero blocks of the matrix that resizes one axis."""
+    coarse, fine = sorted((source, target))
+    columns, weights = taps(coarse, fine, kernel)
+    rows = np.indices(columns.shape)[0]
+    if target < source:
+        scale = np.bincount(columns.ravel(), weights.ravel())[columns] if kernel.averages else fine / coarse
+        rows, columns, weights = columns, rows, weights / scale
+    used = np.flatnonzero(weights)
+    used = used[np.argsort(rows.flat[used], kind="stable")]
+    rows, columns, weights, blocks = rows.flat[used], columns.flat[used], weights.flat[used], []
+    for start in range(0, target, BLOCK_ROWS):
+        own = slice(*rows.searchsorted([start, start + BLOCK_ROWS]))
+        first, height = int(columns[own].min()), min(BLOCK_ROWS, target - start)
+        width = int(columns[own].max()) + 1 - first
+        block = np.bincount((rows[own] - start) * width + columns[own] - first, weights[own], height * width)
+        blocks.append((slice(start, start + height), slice(first, first + width), block.astype(np.float32).reshape(height, -1)))
+    return blocks
