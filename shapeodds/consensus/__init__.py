@@ -14,9 +14,6 @@ from .fit import LabelFit as LabelFit
 from .fit import finite as finite
 from .fit import score_field as score_field
 from .model import Model as Model
-from .morphology import indices_of as indices_of
-from .morphology import label as label
-from .morphology import rim as rim
 from .objects import Object as Object
 from .objects import find_objects as find_objects
 from .objects import match_objects as match_objects

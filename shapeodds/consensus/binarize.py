@@ -9,7 +9,7 @@ import scipy
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask, dice, union
-from .morphology import components, dilated, interior, label, thin
+from ..morphology import components, dilated, interior, label, thin
 from .objects import Object
 
 MAX_REPAIRS = 3
@@ -106,8 +106,7 @@ def whole_outline(field: NDArray, box: Box, objects: Sequence[Object]) -> Mask:
         kept = Mask.of(required, frame) if repair else None
         outline = union([matched_outline(field, box, each, kept) for each in objects])
         chosen = outline.on(frame)
-        distant = ~dilated(dilated(chosen))
-        if (distant & drawn.voxels).any():
+        if (distant := drawn.voxels > dilated(chosen, 2)).any():
             closest = max(masks, key=lambda mask: (dice(mask, outline), mask.box.start, mask.voxels.tobytes())).on(
                 frame
             )

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,10 @@ FOLDS = 5
 """The customary number. Up to so many raters are held out one at a time."""
 BATCH_VOXELS = 2**16
 """Folds smaller than this are solved together. Larger ones go one at a time, to bound the memory."""
+MAX_WARM_VOXELS = 2**22
+"""Up to this size a fold's solve starts from its best map so far. Beyond it, bands around the outlines are cheaper."""
+FLATTENING = 0.15
+"""Log-odds fall as about this power of the smoothness."""
 MIN_STIFFNESS = 1e-4
 """The lower bound of lambda / N, in voxel^4, where the map is all but the vote. The upper is the box's side^4."""
 
@@ -26,12 +31,15 @@ MIN_STIFFNESS = 1e-4
 # 1.5% of the best.
 SMALL_VOXELS = 50_000
 """A lattice this small is searched as it is."""
-MIN_SPREAD = 0.45, 1.5
-"""A first and a later halving will do if the raters' disagreement is at least this many times the blur they add..."""
+SPACING, SPACING_WIDTHS = 3, 12
+"""Otherwise the spacing is doubled, or raised to so many fourth roots of the expected lambda / N, but to no more than
+so many widths of the disputed zone."""
+MIN_SPREAD = 0.45
+"""That will do if the raters' disagreement is at least this many times the blur that it adds..."""
 MAX_LOST = 0.5
-"""...and the detail that it cannot hold, such as a thin wall, is at most this share of the disagreement."""
-MIN_COARSE_STIFFNESS = 3e-4
-"""An optimum below this, in coarse voxel^4, turns on detail that the coarse lattice lacks."""
+"""...and the detail that it cannot hold, such as a thin wall, is at most this share of the disagreement..."""
+MAX_SPACINGS = 7.6, 4.5
+"""...and a doubled or a wider spacing turns out at most so many fourth roots of the best lambda / N."""
 
 # The bracketing of the minimum, in log lambda.
 STEP = math.log(4)
@@ -55,7 +63,7 @@ class Curve:
 
 def search_smoothness(criteria: Sequence[Criterion], progress: Progress | None, limit: float = math.inf) -> Curve:
     """Minimise the sum of the criteria, up to a `limit` of the smoothness."""
-    largest = max(criteria, key=lambda criterion: math.prod(criterion.shape))
+    largest = max(criteria, key=lambda criterion: criterion.size)
     raters, sides = largest.total.raters, np.multiply(largest.shape, largest.spacing)
     low = math.log(raters * MIN_STIFFNESS * largest.voxel**4)
     high = math.log(raters * sides[np.greater(largest.shape, 1)].max(initial=largest.voxel) ** 4)
@@ -70,7 +78,7 @@ def search_smoothness(criteria: Sequence[Criterion], progress: Progress | None, 
         report = part(progress, start, done)
         steps = parts(
             lambda fraction, _: report(fraction, "Choosing the smoothness"),
-            [math.prod(each.shape) for each in criteria],
+            [each.size for each in criteria],
         )
         return sum(each.score(math.exp(position), step) for each, step in zip(searches, steps, strict=True))
 
@@ -80,9 +88,9 @@ def search_smoothness(criteria: Sequence[Criterion], progress: Progress | None, 
         for each in too_coarse:
             each.refine()
         best, scores = minimise(score, best, low, high)
-    blur = sum(each.blur(math.exp(min(scores, key=scores.__getitem__))) for each in searches)
+    blur = sum(each.blur() for each in searches)
     positions, values = np.transpose(sorted(scores.items()))
-    exact = all(len(each.levels) == 1 for each in searches)
+    exact = all(each.level is each.full for each in searches)
     return Curve(np.exp(positions), values - blur, math.exp(best), _bound_notes(best, low, high), exact)
 
 
@@ -141,27 +149,50 @@ class Criterion:
         """The finest spacing of any axis that has neighbours."""
         return min([step for step, length in zip(self.spacing, self.shape, strict=True) if length > 1] or self.spacing)
 
-    def coarser(self) -> Criterion:
-        coarse = [solver.coarsen(fold.counts, self.spacing) for fold in self.folds]
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def moments(self) -> NDArray:
+        """Return the means over the box of f, the mean mask, and of f (1 - f), which disagreement and blur add to."""
+
+        def summed(counts: NDArray, raters: int) -> list[float]:
+            mean = np.divide(counts, max(raters, 1), dtype=np.float32)
+            return [float(mean.sum()), max(float(np.vdot(mean, 1 - mean)), 0)]
+
+        structures = zip(self.total.counts, self.total.drew, strict=True)
+        sums = [own for counts, drew in structures for own in solver.in_slabs(partial(summed, raters=drew), counts)]
+        return np.sum(sums, axis=0) / self.size
+
+    def area(self) -> float:
+        """Return about the area of a rater's voxel faces, over the box's volume."""
+        faces = 0.0
+        for fold, (axis, step) in product(self.folds, enumerate(self.spacing, 1)):
+            before, after = (fold.counts[(slice(None),) * axis + (side,)] for side in (slice(-1), slice(1, None)))
+            faces += sum(solver.in_slabs(lambda *pair: np.count_nonzero(np.not_equal(*pair)), before, after)) / step
+        return faces / self.total.raters / self.size
+
+    def coarser(self, spacing: float) -> Criterion:
+        coarse = [solver.coarsen(fold.counts, self.spacing, spacing) for fold in self.folds]
         folds = [replace(fold, counts=votes) for fold, (votes, _) in zip(self.folds, coarse, strict=True)]
         total = replace(self.total, counts=np.sum([fold.counts for fold in folds], axis=0))
         return Criterion(folds, total, coarse[0][1], self.exclusive)
 
-    def fields(self, smoothness: float, progress: Progress) -> Iterator[NDArray]:
+    def fields(self, smoothness: float, starts: NDArray | None, progress: Progress) -> Iterator[NDArray]:
         """Yield the log-odds that each fold's other raters give, stacked on a first axis even if there is one map."""
-        trainings = (self.total - fold for fold in self.folds)
+        trainings = [self.total - fold for fold in self.folds]
         if not self.exclusive and self.total.counts.size < BATCH_VOXELS:
-            means, raters = zip(*((each.mean(), each.raters) for each in trainings), strict=True)
-            stiffness = np.repeat(np.divide(smoothness, raters), len(self.total.counts))
-            fields = solver.solve_each(
-                np.concatenate(means), self.spacing, stiffness, tolerance=None, progress=progress
-            )
-            yield from fields.reshape(-1, *self.total.counts.shape)
-        else:
-            for training, step in zip(trainings, parts(progress, [1] * len(self.folds)), strict=True):
-                solve = solver.solve_labels if self.exclusive else solver.solve_each
-                shares = label_shares(training.mean()) if self.exclusive else training.mean()
-                yield solve(shares, self.spacing, smoothness / training.raters, tolerance=None, progress=step)
+            means = np.concatenate([each.mean() for each in trainings])
+            stiffness = np.repeat([smoothness / each.raters for each in trainings], len(self.total.counts))
+            start = None if starts is None else starts.reshape(means.shape)
+            solver.solve_each(means, self.spacing, stiffness, start=start, tolerance=None, progress=progress, out=means)
+            yield from means.reshape(-1, *self.total.counts.shape)
+            return
+        for at, (training, step) in enumerate(zip(trainings, parts(progress, [1] * len(trainings)), strict=True)):
+            solve = solver.solve_labels if self.exclusive else solver.solve_each
+            shares = label_shares(training.mean()) if self.exclusive else training.mean()
+            start = None if starts is None else starts[at]
+            yield solve(shares, self.spacing, smoothness / training.raters, start=start, tolerance=None, progress=step)
 
     def score(self, fields: Iterable[NDArray]) -> float:
         """Return the mean over folds of a held-out rater's negative log-likelihood, in nats."""
@@ -183,78 +214,76 @@ class CoarseSearch:
     """The criterion on as coarse a lattice as still tells the raters apart, which makes the search cheap."""
 
     def __init__(self, full: Criterion) -> None:
-        self.full = full
-        self.levels, self.guess = _lattices(full)
-        self.coarse_fields: dict[float, list[NDArray]] = {}
+        self.full, raters = full, full.total.raters
+        volume, self.variance = full.moments()
+        self.disagreement = self.variance * raters / (raters - 1)
+        width = self.disagreement / area if (area := full.area()) else 0.0
+        stiffness = (
+            _expected_stiffness(width, np.sum(np.greater(full.shape, 1)) * volume / area, raters) if width else 0
+        )
+        self.guess = stiffness * (raters - 1)
+        self._use(max(2 * full.voxel, min(SPACING * stiffness**0.25, SPACING_WIDTHS * width)))
 
     def score(self, smoothness: float, progress: Progress) -> float:
-        fields = self.levels[-1].fields(smoothness, progress)
-        if len(self.levels) == 1:
-            return self.full.score(fields)
-        self.coarse_fields[smoothness] = list(fields)
-        return self._coarse_score(smoothness)
+        level, ratio = self.level, self.smoothness / smoothness
+        small = level.total.counts.size <= MAX_WARM_VOXELS
+        if not small and level is self.full:
+            return level.score(level.fields(smoothness, None, progress))
+        warm = small and abs(math.log(ratio)) <= MAX_BRACKET
+        starts = np.multiply(self.fields, ratio**FLATTENING, dtype=np.float32) if warm else None
+        fields = list(level.fields(smoothness, starts, progress))
+        score = level.score(fields) * self.full.size / level.size
+        if score < self.lowest:
+            self.lowest, self.smoothness, self.fields = score, smoothness, fields
+        return score
 
     def too_coarse(self, best: float) -> bool:
-        return (
-            len(self.levels) > 1 and best / self.full.total.raters < MIN_COARSE_STIFFNESS * self.levels[-1].voxel ** 4
-        )
+        most = MAX_SPACINGS[bool(self.spacing > 2 * self.full.voxel)] * (best / self.full.total.raters) ** 0.25
+        return self.level is not self.full and self.level.voxel > most
 
     def refine(self) -> None:
-        self.levels.pop()
+        halved = 2 * self.full.voxel
+        self._use(max(self.spacing / 2, halved) if self.spacing > halved else 0)
 
-    def blur(self, smoothness: float) -> float:
-        """Return what averaging the held-out masks added to a score. It is about the same at every smoothness."""
-        if len(self.levels) == 1:
+    def blur(self) -> float:
+        """Return what averaging the held-out masks added to a score. It differs little by fold or smoothness."""
+        full, level, middle = self.full, self.level, len(self.fields) // 2
+        if level is full:
             return 0.0
-        full = self.full
+        field, fold = self.fields[middle], full.folds[middle]
+        exact = solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at)))
+        return level.nll(field, level.folds[middle]) * full.size / level.size - sum(exact)
 
-        def refined(field: NDArray, fold: Votes) -> float:
-            return sum(solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at))))
+    def _use(self, spacing: float) -> None:
+        """Take the lattice with a spacing, or the first finer one that will do."""
+        self.spacing, self.level = spacing, self.full
+        self.lowest, self.smoothness, self.fields = math.inf, math.inf, list[NDArray]()
+        """The lowest score on that lattice so far, where that was, and the folds' maps there."""
+        if spacing and self.full.size >= SMALL_VOXELS:
+            self.level = self.full.coarser(spacing)
+            blurred = self.disagreement < MIN_SPREAD * max(self.level.moments()[1] - self.variance, 1e-12)
+            if blurred or self._lost() > MAX_LOST * self.disagreement:
+                self.refine()
 
-        scores = map(refined, self.coarse_fields[smoothness], full.folds)
-        return self._coarse_score(smoothness) - float(np.mean(list(scores)))
+    def _lost(self) -> float:
+        """Return the share of voxels at which the coarse mean mask is wrong by more than a half."""
+        votes = self.full.total
 
-    def _coarse_score(self, smoothness: float) -> float:
-        level = self.levels[-1]
-        return level.score(self.coarse_fields[smoothness]) * math.prod(self.full.shape) / math.prod(level.shape)
+        def wrong(mean: NDArray, at: tuple) -> int:
+            mean -= votes.at(at).mean()
+            return np.count_nonzero(abs(mean) > 0.5)
 
-
-def _lattices(full: Criterion) -> tuple[list[Criterion], float]:
-    """Return the criterion on each lattice that will do, finest first, and a guess at lambda."""
-    raters = full.total.raters
-    variance = _variance(full)
-    disagreement = variance * raters / (raters - 1)
-    levels = [full]
-    while math.prod(levels[-1].shape) > 1:
-        coarse = levels[-1].coarser()
-        spread = disagreement / max(_variance(coarse) - variance, variance / 100, 1e-12)
-        small = math.prod(levels[-1].shape) < SMALL_VOXELS
-        if small or spread < MIN_SPREAD[len(levels) > 1] or _lost(coarse, full.total) > MAX_LOST * disagreement:
-            # An empirical law, usually right within a factor of five. Only the search's speed depends on it.
-            return levels, 0.06 * spread**2.5 * raters * min(1, 5 / raters) ** 1.75 * levels[-1].voxel ** 4
-        levels.append(coarse)
-    return levels, 0.0
+        return sum(solver.with_refined(self.level.total.mean(), votes.counts.shape, wrong)) / self.full.size
 
 
-def _variance(criterion: Criterion) -> float:
-    """Return the mean of f (1 - f), which both disagreement and blur add to."""
+def _expected_stiffness(width: float, radius: float, raters: int) -> float:
+    """Return the best lambda / N, usually within a factor of two, from the disputed zone's width and the radius.
 
-    def summed(counts: NDArray, raters: int) -> float:
-        mean = np.divide(counts, max(raters, 1), dtype=np.float32).clip(0, 1)
-        return float(np.multiply(mean, 1 - mean, mean).sum())
-
-    structures = zip(criterion.total.counts, criterion.total.drew, strict=True)
-    sums = (sum(solver.in_slabs(partial(summed, raters=raters), counts)) for counts, raters in structures)
-    return sum(sums) / math.prod(criterion.shape)
-
-
-def _lost(coarse: Criterion, votes: Votes) -> float:
-    """Return the share of voxels at which the coarse mean mask is wrong by more than a half."""
-
-    def wrong(mean: NDArray, at: tuple) -> float:
-        return int(np.count_nonzero(abs(mean - votes.at(at).mean()) > 0.5))
-
-    return sum(solver.with_refined(coarse.total.mean(), votes.counts.shape, wrong)) / votes.counts[0].size
+    The masks bend a map with a moment of width^2, and the prior bends it back with lambda / N * slope / radius, where
+    the slope is 1 / width. The factors were fitted on nodules, kidneys, cells and generated shapes.
+    """
+    radius /= 1 + radius / (600 * width)  # A large outline is curved by its bumps.
+    return 2.1 * width**3 * radius * min(1, 4 / raters) ** 1.75
 
 
 def minimise(

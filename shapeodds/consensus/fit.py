@@ -71,7 +71,9 @@ class Fit(BaseFit):
     @cached_property
     def probability(self) -> NDArray[np.float32]:
         """The chance that a rater draws each voxel of the given grid."""
-        return self._expanded(solver.sigmoid(self.field))
+        probability, shown = np.zeros(self.view.shape, np.float32), self.box & self.view
+        solver.sigmoid(self.field[shown.within(self.box)], probability[shown.within(self.view)])
+        return probability.reshape(self.shape or self.view.shape)
 
     @cached_property
     def log_odds(self) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask, shared, union
-from .morphology import components
+from ..morphology import components
 
 Masks = dict[int, Mask]
 """By the rater's index."""

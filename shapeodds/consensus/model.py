@@ -126,27 +126,34 @@ class Model:
     def fields(self, smoothness: float, progress: Progress | None) -> NDArray[np.float32]:
         """Return each structure's log-odds on the box, stacked. Where nothing is solved they are minus infinity."""
         presence = [Presence(objects) for objects in self.structures]
-        fields = np.empty((len(self.structures), *self.box.shape), np.float32)
-        for field, own in zip(fields, presence, strict=True):
-            field[:] = own.unseen(self.box, self.spacing)
         rows = [row for row, objects in enumerate(self.joint) if objects]
         boxes = self.islands if rows else []
-        separate = [(row, *each) for row in range(len(fields)) for each in self._separate(row, smoothness)]
+        separate = [(row, *each) for row in range(len(presence)) for each in self._separate(row, smoothness)]
         costs = [len(rows) * box.size for box in boxes] + [len(batch) * batch[0][1].size for *_, batch in separate]
         steps = iter(parts(progress, costs))
+
+        def solve(batch: Batch, stiffness: float) -> NDArray[np.float32]:
+            means = _means(batch)
+            return solver.solve_each(means, self.spacing, stiffness, progress=next(steps), out=means)
+
+        if len(presence) == len(_flat(self.structures)) == len(separate) == 1:
+            _, stiffness, [([only], box)] = separate[0]
+            if box == self.box and presence[0].chance(only) == 1:
+                return solve([([only], box)], stiffness)  # The usual case needs no second array as large as the map.
+        fields = np.empty((len(presence), *self.box.shape), np.float32)
+        for field, own in zip(fields, presence, strict=True):
+            field[:] = own.unseen(self.box, self.spacing)
 
         def add(row: int, objects: Sequence[Object], box: Box, log_odds: NDArray) -> None:
             _add(fields[row][box.within(self.box)], log_odds, presence[row].chance(objects[0]))
 
         for box in boxes:
-            means = np.array([_mean(self.joint[row], box) for row in rows])
+            means = _means([(self.joint[row], box) for row in rows])
             stiffness = smoothness / len(_raters(_flat(self.joint)))
             for row, log_odds in zip(rows, _solve_jointly(means, self.spacing, stiffness, next(steps)), strict=True):
                 add(row, self.joint[row], box, log_odds)
         for row, stiffness, batch in separate:
-            means = np.array([_mean(*each) for each in batch]) if len(batch) > 1 else _mean(*batch[0])[None]
-            solved = solver.solve_each(means, self.spacing, stiffness, progress=next(steps))
-            for (objects, box), log_odds in zip(batch, solved, strict=True):
+            for (objects, box), log_odds in zip(batch, solve(batch, stiffness), strict=True):
                 add(row, objects, box, log_odds)
         if len(fields) > 1 and separate:
             _normalise(fields)
@@ -240,20 +247,22 @@ def _shifted(mask: Mask, origin: Box) -> Mask:
     return Mask(mask.voxels, mask.box.shifted(np.negative(origin.start)))
 
 
-def _mean(objects: Sequence[Object], box: Box) -> NDArray[np.float32]:
-    if len(objects) == 1:
-        return objects[0].mean(box)
-    mean = np.zeros(box.shape, np.float32)
-    for each in objects:
-        if (own := each.drawn.box & box).size:
-            mean[own.within(box)] += each.mean(own)
-    return mean.clip(0, 1, mean)
+def _means(batch: Batch) -> NDArray[np.float32]:
+    """Return the mean mask in each box, stacked."""
+    means = np.zeros((len(batch), *batch[0][1].shape), np.float32)
+    for mean, (objects, box) in zip(means, batch, strict=True):
+        for each in objects:
+            if (own := each.drawn.box & box).size and len(objects) == 1:
+                np.divide(*each.votes(own), mean[own.within(box)], dtype=np.float32)
+            elif own.size:
+                mean[own.within(box)] += each.mean(own)
+    return means if all(len(objects) == 1 for objects, _ in batch) else means.clip(0, 1, means)
 
 
 def _solve_jointly(means: NDArray, spacing: Sequence[float], stiffness: float, progress: Progress) -> Iterator[NDArray]:
     """Yield the log-odds of each of some exclusive structures, without ever subtracting a probability from 1."""
     if len(means) == 1:
-        yield solver.solve(means[0], spacing, stiffness, progress=progress)
+        yield solver.solve_each(means, spacing, stiffness, progress=progress, out=means)[0]
         return
     fields = solver.solve_labels(label_shares(means), spacing, stiffness, progress=progress)
     before, after = fields[0], np.logaddexp.accumulate(fields[:1:-1])[::-1]

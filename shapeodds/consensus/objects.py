@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask, reframe, shared, union
+from ..morphology import faces
 from .matching import MIN_SHARED, Masks, joined, lies_near, match_components, neighbours
-from .morphology import faces
 from .splitting import split
 from .votes import count_votes
 from .working_box import margin

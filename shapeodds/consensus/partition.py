@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask, shared, union
+from ..morphology import thin
 from .binarize import kept_groups
 from .fit import Fit
-from .morphology import thin
 from .objects import Object
 from .votes import count_votes
 

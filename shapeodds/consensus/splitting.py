@@ -12,8 +12,8 @@ import scipy
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask, shared, union
+from ..morphology import components, dilated, indices_of, rim, touch
 from .matching import Components, DisjointSets, Masks, finest, joined, match_components
-from .morphology import components, dilated, indices_of, rim, touch
 from .votes import count_votes
 
 MIN_DRAWN = 0.25
@@ -105,14 +105,12 @@ def _attached_parts(group: Components, masks: Masks, spacing: NDArray, box: Box)
     """Return what each rater drew of any large parts that not all of them drew."""
     frame = Box.around(mask.box for mask in masks.values()).grown(1) & box
     votes = count_votes(list(masks.values()), frame)
-    core, anywhere = votes == votes.max(), votes > 0
-    reach, close = REACH[0] + REACH[1] / (len(masks) - 1), core
-    for _ in range(int(reach)):
-        close = dilated(close, corners=False)
-    if not (anywhere & ~close).any():
+    core, reach = votes == votes.max(), REACH[0] + REACH[1] / (len(masks) - 1)
+    undecided = np.flatnonzero(np.greater(votes, 0) > core)
+    if dilated(core, int(reach), corners=False).flat[undecided].all():
         return {}
-    disputed, inner, outer = indices_of(anywhere & ~core), indices_of(rim(core)), indices_of(rim(~anywhere))
-    if not (len(disputed) and len(inner) and len(outer)):
+    inner, outer = indices_of(rim(core)), indices_of(rim(votes == 0))
+    if not (len(inner) and len(outer)):
         return {}
     # Between voxel centres, even outlines that coincide are half a voxel too far apart.
     width = np.median(_tree(outer * spacing).query(_sample(inner) * spacing)[0]) - finest(spacing, box) / 2
@@ -123,9 +121,9 @@ def _attached_parts(group: Components, masks: Masks, spacing: NDArray, box: Box)
     def beyond(tree: scipy.spatial.cKDTree, voxels: NDArray) -> NDArray[np.bool_]:
         return np.isinf(tree.query(voxels * scale, distance_upper_bound=1)[0])
 
-    if beyond(from_core, _sample(disputed)).mean() < MIN_DISTANT / 2:
+    if beyond(from_core, np.transpose(np.unravel_index(_sample(undecided), frame.shape))).mean() < MIN_DISTANT / 2:
         return {}
-    far = np.zeros(frame.shape, bool)
+    disputed, far = np.transpose(np.unravel_index(undecided, frame.shape)), np.zeros(frame.shape, bool)
     far[*disputed[beyond(from_core, disputed)].T] = True
     if np.count_nonzero(far) < MIN_DISTANT * len(disputed):
         return {}

@@ -25,7 +25,9 @@ class Votes:
     @staticmethod
     def of(ratings: Sequence[Rating], box: Box) -> Votes:
         structures = [[mask for mask in masks if mask] for masks in zip(*ratings, strict=True)]
-        votes = np.array([count_votes(masks, box) for masks in structures])
+        votes = np.zeros((len(structures), *box.shape), np.min_scalar_type(len(ratings)))
+        for own, masks in zip(votes, structures, strict=True):
+            add_votes(own, masks, box)
         return Votes(votes, np.array([len(masks) for masks in structures]), len(ratings))
 
     def mean(self) -> NDArray[np.float32]:
@@ -48,7 +50,10 @@ def masks_of(ratings: Sequence[Rating]) -> list[Mask]:
 
 def count_votes(masks: Sequence[Mask], box: Box, most: int | None = None) -> NDArray[np.unsignedinteger]:
     """Return how many masks hold each voxel of `box`. `most` is a bound on that, if one is known."""
-    votes = np.zeros(box.shape, np.min_scalar_type(most or len(masks)))
+    return add_votes(np.zeros(box.shape, np.min_scalar_type(most or len(masks))), masks, box)
+
+
+def add_votes(votes: NDArray, masks: Sequence[Mask], box: Box) -> NDArray:
     for mask in masks:
         if (shared := mask.box & box).size:
             votes[shared.within(box)] += mask.voxels[shared.within(mask.box)].view(np.uint8)

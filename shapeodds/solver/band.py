@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from ..morphology import dilated
 from .lattice import MAPS, SLAB_VOXELS, Field, Lattice
 from .transfer import Kernel, cubic, overlap, taps
 
@@ -168,13 +169,8 @@ def runs_over(covered: NDArray[np.bool_], grid: tuple[int, ...]) -> NDArray[np.b
 
 
 def grown(voxels: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
-    """Return the voxels within so many steps along every axis."""
-    voxels = voxels.copy()
-    for axis in list(range(voxels.ndim)) * steps:
-        source, along = voxels.copy().swapaxes(0, axis), voxels.swapaxes(0, axis)
-        along[1:] |= source[:-1]
-        along[:-1] |= source[1:]
-    return voxels
+    """Return the voxels within about so many steps. Every third step takes in the corners, which keeps it round."""
+    return dilated(voxels, steps, corners=[step % 3 == 0 for step in range(steps)])
 
 
 def _by_voxel(field: Field) -> Field:

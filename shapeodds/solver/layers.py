@@ -14,7 +14,7 @@ from .band import RUN, SEAM, Band, grown, runs_over
 from .conjugate_gradient import APPROXIMATE_STEP, ConjugateGradient, Layer
 from .lattice import MAPS, Field, Lattice
 from .likelihood import Bernoulli
-from .transfer import cubic, overlap, sinc, resize
+from .transfer import cubic, overlap, resize, sinc
 
 SPACING = 0.75
 """Of a smooth map's lattice, in fourth roots of the stiffness. Finer detail in the masks moves a probability by about
@@ -62,7 +62,7 @@ def cheapest_lattice(grid: Lattice, mean: NDArray, spacing: float) -> Lattice:
 
 
 def steepness(layer: Layer, grid: Lattice, model: Bernoulli) -> float:
-    """Return the steepest slope of an uncertain map, along the axes that are coarser than the grid's, over its limit."""
+    """Return the steepest slope where a map is uncertain, along the axes that were coarsened, over its limit."""
     lattice = layer.lattice
     axes = [axis for axis in lattice.coupling if lattice.shape[axis] < grid.shape[axis]]
 
@@ -76,18 +76,27 @@ def steepness(layer: Layer, grid: Lattice, model: Bernoulli) -> float:
 
 
 def first_guess(
-    grid: Lattice, lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, start: NDArray | None, rough: bool
+    grid: Lattice,
+    lattice: Lattice,
+    mean: NDArray,
+    model: Bernoulli,
+    fidelity: float,
+    start: NDArray | None,
+    rough: bool,
 ) -> list[Layer]:
     """Return the layers to solve on, finest first. They begin at `start`, or at a coarser lattice's solution."""
-    if lattice is not grid:
-        mean = resize(mean, lattice.shape, sinc, grid.pool)
-        start = None if start is None else resize(start, lattice.shape, sinc, grid.pool)
-    if start is not None:
-        layers = [_layer(lattice, mean, model, model.project(lattice.gather(start)))]
-    else:
-        margins = APPROXIMATE_MARGINS if rough else MARGINS
-        layers = _nested(lattice, mean, model, fidelity, margins if lattice is grid else ())
-    return layers if lattice is grid else [replace(layers[0], stencil=lattice.imitating(grid))]
+    if lattice is grid:
+        if start is not None:
+            return [_layer(grid, mean, model, model.project(grid.gather(start)))]
+        return _nested(grid, mean, model, fidelity, APPROXIMATE_MARGINS if rough else MARGINS)
+    mean = resize(mean, lattice.shape, sinc, grid.pool)
+    if start is None:
+        coarser = lattice.coarser()
+        (layer,) = _nested(coarser, resize(mean, coarser.shape, sinc, grid.pool), model, fidelity, ())
+        _roughly_solve([_imitating(grid, layer)], model, fidelity, 0.04)
+        start = layer.log_odds
+    start = model.project(resize(start, lattice.shape, sinc, grid.pool))
+    return [_imitating(grid, _layer(lattice, mean, model, start))]
 
 
 def whole_map(layers: Sequence[Layer], out: Field) -> Field:
@@ -112,11 +121,7 @@ def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, 
     nesting = [math.ceil((margin + SEAM + 2) / 2) for margin in margins]  # Room for this band and its interpolation.
     # Rounding must not take the mean past 0 or 1, where the log-odds have no bound.
     layers = _nested(coarser, coarse_mean.clip(0, 1, coarse_mean), model, fidelity, nesting)
-    optimiser = ConjugateGradient(layers, model, fidelity)
-    for _ in range(MAX_COARSE_ITERATIONS):
-        if optimiser.step().rms <= APPROXIMATE_STEP:
-            break
-    del optimiser
+    _roughly_solve(layers, model, fidelity)
     top, *below = layers
     if margins and lattice.voxels >= MIN_BAND_VOXELS:
         needed = _in_doubt(top, coarse_mean, model, margins)
@@ -127,6 +132,22 @@ def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, 
             return [replace(_layer(band, mean, model, band.prolong(top.log_odds)), share=band.share), top, *below]
     coarse = whole_map(layers, coarse_mean) if below else top.log_odds
     return [_layer(lattice, mean, model, resize(coarse, lattice.shape, cubic, lattice.pool))]
+
+
+def _roughly_solve(
+    layers: Sequence[Layer], model: Bernoulli, fidelity: float, last_step: float = APPROXIMATE_STEP
+) -> None:
+    optimiser = ConjugateGradient(layers, model, fidelity)
+    for _ in range(MAX_COARSE_ITERATIONS):
+        if optimiser.step().rms <= last_step:
+            return
+
+
+def _imitating(grid: Lattice, layer: Layer) -> Layer:
+    """Give a layer the grid's energy. That is stiffer on short waves, which a finer preconditioner allows for."""
+    own = layer.lattice
+    finer = Lattice(own.shape, [0.92 * step for step in own.spacing], own.pool)
+    return replace(layer, lattice=finer, stencil=own.imitating(grid))
 
 
 def _layer(lattice: Lattice, mean: NDArray, model: Bernoulli, log_odds: Field) -> Layer:

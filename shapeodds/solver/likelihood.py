@@ -15,8 +15,8 @@ SATURATED = 30
 """Log-odds past which a probability no longer counts. Clipping there avoids overflow and slow subnormal numbers."""
 
 
-def sigmoid(log_odds: NDArray) -> NDArray:
-    probability = np.empty_like(log_odds)
+def sigmoid(log_odds: NDArray, out: NDArray | None = None) -> NDArray:
+    probability = np.empty_like(log_odds) if out is None else out
     in_slabs(_sigmoid, log_odds, probability)
     return probability
 

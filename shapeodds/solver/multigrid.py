@@ -134,7 +134,8 @@ class Level:
         """Smooth, correct on the coarser lattice, and smooth again."""
         lattice = self.lattice
         coarse_rhs = resize(self.smoother.before(rhs), self.coarser.lattice.shape, linear, lattice.pool)
-        return self.smoother.after(rhs, resize(self.coarser.solve(coarse_rhs), lattice.shape, linear, lattice.pool))
+        coarse = self.coarser.solve(coarse_rhs)
+        return self.smoother.after(rhs, resize(coarse, lattice.shape, linear, lattice.pool, self.smoother.residual))
 
     def solve(self, rhs: Field) -> Field:
         if self.lattice.voxels < KRYLOV_VOXELS:

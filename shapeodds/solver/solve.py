@@ -17,12 +17,12 @@ from .likelihood import Bernoulli, Multinomial
 TOLERANCE = 3e-4
 """The estimated error in probability, at the worst voxel, at which a solve ends."""
 WARM_STEP = 0.35
-"""Takes the place of `APPROXIMATE_STEP` after a start from a similar map, since steps then shrink three times faster."""
+"""Takes the place of `APPROXIMATE_STEP` after a start from a similar map, since steps then shrink much faster."""
 MAX_ITERATIONS = 400
 MAX_BAND_ITERATIONS = 40
 """A solve that takes longer than this goes on over the whole lattice."""
-MAX_RATE, MAX_BAND_RATE = 0.9, 0.75
-"""The slowest that steps are taken to shrink. In a band they end as a jitter from its seam, which does not add up."""
+MAX_RATE, MAX_BAND_RATE = 0.9, 0.5
+"""The slowest that steps are taken to shrink. In a band the last ones only adjust its seam, and add up to little."""
 MAX_STIFFNESS = 1e8
 """In the lattice's voxel^4. More would drown the data in rounding, and the map is then flat to 1e-4."""
 
@@ -123,7 +123,7 @@ def _minimise(
     if unit is None:  # One voxel has nothing to be smooth with.
         unit = stiffness = 1.0
     steps, stiffness = [float(step) / unit for step in spacing], float(stiffness) / unit**4
-    mean, out, start = means.swapaxes(0, MAPS), out.swapaxes(0, MAPS), None if start is None else start.swapaxes(0, MAPS)
+    mean, start = means.swapaxes(0, MAPS), None if start is None else start.swapaxes(0, MAPS)
     done, report, rough = 0.0, part(progress), APPROXIMATE_STEP if start is None else WARM_STEP
     with ThreadPool(lambda: report(done, "Fitting the map")) as pool:
         grid = Lattice(mean.shape, [steps[0], math.inf, *steps[1:]], pool)
@@ -150,7 +150,7 @@ def _minimise(
                 del optimiser, layers
             elif ended:
                 del optimiser  # Its memory is free before the whole map needs some.
-                whole_map(layers, out)
+                whole_map(layers, out.swapaxes(0, MAPS))
                 return
             done += (1 - done) / 3
     raise ConvergenceError("The map did not converge. Give a less extreme smoothness, or let it be chosen for you.")

@@ -62,10 +62,10 @@ def resize(field: NDArray, shape: tuple[int, ...], kernel: Kernel, pool: ThreadP
     return resized
 
 
-def coarsen(maps: NDArray, spacing: Sequence[float]) -> tuple[Field, tuple[float, ...]]:
-    """Return maps, stacked on a first axis, averaged onto the next coarser lattice, and its spacing."""
+def coarsen(maps: NDArray, spacing: Sequence[float], least: float) -> tuple[Field, tuple[float, ...]]:
+    """Return maps, stacked on a first axis, averaged onto a lattice of about the `least` spacing, and its own."""
     with ThreadPool() as pool:
-        coarse = Lattice(maps.shape, [math.inf, *spacing], pool).coarser()
+        coarse = Lattice(maps.shape, [math.inf, *spacing], pool).coarser(least)
         return resize(maps, coarse.shape, overlap, pool), coarse.spacing[1:]
 
 
@@ -78,10 +78,7 @@ def refine(field: NDArray, shape: tuple[int, ...]) -> Field:
 def with_refined(maps: NDArray, shape: tuple[int, ...], work: Callable[[Field, tuple], Outcome]) -> list[Outcome]:
     """Return `work(part, index)` for each part of `refine(maps, shape)`, which is never held whole."""
     with ThreadPool() as pool:
-        return pool.map_shared(
-            lambda part: work(part.fill(maps, np.empty(part.shapes[-1], np.float32)), part.target),
-            _parts(maps.shape, shape, cubic),
-        )
+        return pool.map_shared(lambda part: work(part.fill(maps), part.target), _parts(maps.shape, shape, cubic))
 
 
 class _Part(NamedTuple):
@@ -89,51 +86,56 @@ class _Part(NamedTuple):
 
     source: tuple
     target: tuple
-    shapes: list[tuple[int, ...]]
-    """After each product."""
-    products: list[tuple[tuple[int, ...], list[Block]]]
-    """The order of the axes for each, and its matrix."""
+    products: list[tuple[tuple[int, ...], tuple[int, ...], list[Block]]]
+    """The shape after each, the order of the axes for it, and its matrix."""
 
-    def fill(self, field: NDArray, out: Field) -> Field:
+    def fill(self, field: NDArray, out: Field | None = None) -> Field:
         field = np.asarray(field[self.source], np.float32)
-        for shape, (order, blocks) in zip(self.shapes, self.products, strict=True):
-            resized = out if shape is self.shapes[-1] else np.empty(shape, np.float32)
+        for product in self.products:
+            shape, order, blocks = product
+            resized = out if out is not None and product is self.products[-1] else np.empty(shape, np.float32)
             source, target = field.transpose(order), resized.transpose(order)
             for rows, columns, block in blocks:
                 np.matmul(block, source[..., columns, :], target[..., rows, :])
             field = resized
-        return out
+        return field
 
 
 @lru_cache(maxsize=512)
 def _parts(source: tuple[int, ...], target: tuple[int, ...], kernel: Kernel) -> list[_Part]:
-    axes = [axis for axis in range(len(source)) if source[axis] != target[axis]] or [0]
-    first, count = axes[0], math.ceil(max(math.prod(source), math.prod(target)) / PART_VOXELS)
+    """Return the work of resizing, cut along the first axis that changes."""
+    first, *others = [axis for axis in range(len(source)) if source[axis] != target[axis]] or [0]
+    count = math.ceil(max(math.prod(source), math.prod(target)) / PART_VOXELS)
+    axes = [first, *others]
     if math.prod(target) > math.prod(source):
         # The last axis is the slowest to multiply, so its turn comes when the field is smallest.
-        axes = axes[::-1] if count == 1 else [first, *axes[:0:-1]]
-    blocks, before, parts = _blocks(source[first], target[first], kernel), (slice(None),) * first, []
+        axes = axes[::-1] if count == 1 else [first, *others[::-1]]
+    matrices = {axis: _blocks(source[axis], target[axis], kernel) for axis in axes}
+    blocks, before, parts = matrices[first], (slice(None),) * first, []
     size = math.ceil(len(blocks) / count)
-    for own in (blocks[start : start + size] for start in range(0, len(blocks), size)):
-        rows, columns = (slice(min(each[at].start for each in own), max(each[at].stop for each in own)) for at in (0, 1))
-        shape, shapes, products = list(source), [], []
-        shape[first] = columns.stop - columns.start
+    for start in range(0, len(blocks), size):
+        rows, columns, entries = zip(*blocks[start : start + size], strict=True)
+        (written, rows), (read, columns) = _spanned(rows), _spanned(columns)
+        matrices[first] = list(zip(rows, columns, entries, strict=True))
+        shape, products = [*source[:first], read.stop - read.start, *source[first + 1 :]], []
         for axis in axes:
-            if axis == first:
-                shape[axis] = rows.stop - rows.start
-                matrix = [(_within(each[0], rows), _within(each[1], columns), each[2]) for each in own]
-            else:
-                shape[axis], matrix = target[axis], _blocks(source[axis], target[axis], kernel)
-            # A stack of small matrices keeps BLAS on one thread.
-            across = 0 if axis == len(shape) - 1 else len(shape) - 1
-            shapes.append(tuple(shape))
-            products.append(((*(other for other in range(len(shape)) if other not in (axis, across)), axis, across), matrix))
-        parts.append(_Part((*before, columns), (*before, rows), shapes, products))
+            shape[axis] = matrices[axis][-1][0].stop
+            products.append((tuple(shape), _matrix_order(shape, axis), matrices[axis]))
+        parts.append(_Part((*before, read), (*before, written), products))
     return parts
 
 
-def _within(inner: slice, outer: slice) -> slice:
-    return slice(inner.start - outer.start, inner.stop - outer.start)
+def _spanned(slices: Sequence[slice]) -> tuple[slice, tuple[slice, ...]]:
+    """Return the slice around some others, and those within it."""
+    start, stop = min(each.start for each in slices), max(each.stop for each in slices)
+    return slice(start, stop), tuple(slice(each.start - start, each.stop - start) for each in slices)
+
+
+def _matrix_order(shape: Sequence[int], axis: int) -> tuple[int, ...]:
+    """Order the axes as a stack of matrices whose rows run along `axis`. Small matrices keep BLAS on one thread."""
+    others = [other for other in range(len(shape)) if other != axis]
+    across = max(others, key=lambda other: (min(shape[other], BLOCK_ROWS), other))
+    return (*(other for other in others if other != across), axis, across)
 
 
 @lru_cache(maxsize=512)
@@ -153,5 +155,7 @@ def _blocks(source: int, target: int, kernel: Kernel) -> list[Block]:
         first, height = int(columns[own].min()), min(BLOCK_ROWS, target - start)
         width = int(columns[own].max()) + 1 - first
         block = np.bincount((rows[own] - start) * width + columns[own] - first, weights[own], height * width)
-        blocks.append((slice(start, start + height), slice(first, first + width), block.astype(np.float32).reshape(height, -1)))
+        blocks.append(
+            (slice(start, start + height), slice(first, first + width), block.astype(np.float32).reshape(height, -1))
+        )
     return blocks

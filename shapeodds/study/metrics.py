@@ -11,8 +11,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ..consensus import Object, count_votes, find_objects, indices_of, match_objects
+from ..consensus import Object, count_votes, find_objects, match_objects
 from ..inputs import Box, Grid, Mask, dice, shared
+from ..morphology import indices_of
 from ..progress import Progress, part
 from ..surfaces import cell_areas
 from ..tables import SIZE_UNITS

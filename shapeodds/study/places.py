@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..consensus import count_votes, indices_of, label, rim
+from ..consensus import count_votes
 from ..inputs import Box, Mask, Structure
+from ..morphology import indices_of, label, rim
 from ..progress import Progress
 from ..tables import Row
 from .distances import nearest_voxels

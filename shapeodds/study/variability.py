@@ -15,8 +15,8 @@ import scipy
 from numpy.typing import NDArray
 
 from ..consensus import Object, count_votes
-from ..consensus.morphology import touch
 from ..inputs import Box, Grid, Mask, Structure, union
+from ..morphology import touch
 from ..progress import Progress
 from ..result import Chart, Column, Series, Surface
 from ..surfaces import isosurface, vertex_normals

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from shapeodds.consensus import morphology
+from shapeodds import morphology
 
 
 @pytest.mark.parametrize("density", [0, 0.02, 0.2, 0.5, 1])

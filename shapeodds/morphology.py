@@ -1,10 +1,12 @@
 """Connected components, dilation and surfaces. Voxels that share a corner are connected."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ..inputs import Box, Mask
+from .inputs import Box, Mask
 
 MIN_RUN_VOXELS, MIN_RUN_LENGTH = 50_000, 40
 """Labelling runs beats labelling voxels in an array of this size, with so many voxels for each run."""
@@ -51,19 +53,29 @@ def components(mask: Mask) -> list[Mask]:
     return found
 
 
-def dilated(voxels: NDArray[np.bool_], *, corners: bool = True) -> NDArray[np.bool_]:
-    """Return the voxels with their neighbours. Shifting whole arrays is many times faster than SciPy's dilation."""
-    grown = voxels.copy()
-    for axis in range(voxels.ndim):
-        source, before = grown.copy() if corners else voxels, (slice(None),) * axis
-        grown[*before, 1:] |= source[*before, :-1]
-        grown[*before, :-1] |= source[*before, 1:]
-    return grown
+def dilated(voxels: NDArray[np.bool_], steps: int = 1, *, corners: bool | Sequence[bool] = True) -> NDArray[np.bool_]:
+    """Return the voxels with those so many steps away. A step takes in faces only, or `corners` too.
+
+    Shifting bits is many times faster than SciPy's dilation.
+    """
+    bits = np.packbits(voxels, -1)
+    for diagonal in np.broadcast_to(corners, steps):
+        grown = bits | bits >> 1 | bits << 1
+        grown[..., 1:] |= bits[..., :-1] << 7
+        grown[..., :-1] |= bits[..., 1:] >> 7
+        for axis in range(voxels.ndim - 1):
+            source, before = grown.copy() if diagonal else bits, (slice(None),) * axis
+            grown[*before, 1:] |= source[*before, :-1]
+            grown[*before, :-1] |= source[*before, 1:]
+        bits = grown
+    return np.unpackbits(bits, -1, voxels.shape[-1]).view(bool)
 
 
 def rim(voxels: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Return the voxels of a region that share a face with one outside it, within the array."""
-    return voxels & dilated(~voxels, corners=False)
+    outer = dilated(~voxels, corners=False)
+    outer &= voxels
+    return outer
 
 
 def indices_of(voxels: NDArray[np.bool_]) -> NDArray:
