@@ -58,7 +58,7 @@ def dilated(voxels: NDArray[np.bool_], steps: int = 1, *, corners: bool | Sequen
 
     Shifting bits is many times faster than SciPy's dilation.
     """
-    bits = np.packbits(voxels, -1)
+    bits: NDArray = np.packbits(voxels, -1)
     for diagonal in np.broadcast_to(corners, steps):
         grown = bits | bits >> 1 | bits << 1
         grown[..., 1:] |= bits[..., :-1] << 7

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ BATCH_VOXELS = 2**16
 """Folds smaller than this are solved together. Larger ones go one at a time, to bound the memory."""
 MAX_WARM_VOXELS = 2**22
 """Up to this size a fold's solve starts from its best map so far. Beyond it, bands around the outlines are cheaper."""
-FLATTENING = 0.15
+FLATTENING = 0.2
 """Log-odds fall as about this power of the smoothness."""
 MIN_STIFFNESS = 1e-4
 """The lower bound of lambda / N, in voxel^4, where the map is all but the vote. The upper is the box's side^4."""
@@ -210,8 +211,18 @@ class Criterion:
         )
 
 
+class Trial(NamedTuple):
+    score: float
+    smoothness: float
+    fields: NDArray
+    """Each fold's map."""
+
+
 class CoarseSearch:
     """The criterion on as coarse a lattice as still tells the raters apart, which makes the search cheap."""
+
+    best: list[Trial]
+    """The trials on that lattice with the lowest scores."""
 
     def __init__(self, full: Criterion) -> None:
         self.full, raters = full, full.total.raters
@@ -225,17 +236,24 @@ class CoarseSearch:
         self._use(max(2 * full.voxel, min(SPACING * stiffness**0.25, SPACING_WIDTHS * width)))
 
     def score(self, smoothness: float, progress: Progress) -> float:
-        level, ratio = self.level, self.smoothness / smoothness
+        level = self.level
         small = level.total.counts.size <= MAX_WARM_VOXELS
         if not small and level is self.full:
             return level.score(level.fields(smoothness, None, progress))
-        warm = small and abs(math.log(ratio)) <= MAX_BRACKET
-        starts = np.multiply(self.fields, ratio**FLATTENING, dtype=np.float32) if warm else None
-        fields = list(level.fields(smoothness, starts, progress))
+        fields = np.array(list(level.fields(smoothness, self._starts(smoothness) if small else None, progress)))
         score = level.score(fields) * self.full.size / level.size
-        if score < self.lowest:
-            self.lowest, self.smoothness, self.fields = score, smoothness, fields
+        self.best = sorted([*self.best, Trial(score, smoothness, fields)], key=lambda trial: trial.score)[: 1 + small]
         return score
+
+    def _starts(self, smoothness: float) -> NDArray | None:
+        """Return the folds' maps as the best trials predict them, if those are near."""
+        if not self.best or abs(math.log(smoothness / self.best[0].smoothness)) > MAX_BRACKET:
+            return None
+        first, second = self.best[0], self.best[-1]
+        scale, other = (np.float32((first.smoothness / each) ** FLATTENING) for each in (smoothness, second.smoothness))
+        if abs(scale - 1) < 2 * abs(other - 1):
+            return first.fields + (second.fields - first.fields) * ((scale - 1) / (other - 1))
+        return first.fields * scale
 
     def too_coarse(self, best: float) -> bool:
         most = MAX_SPACINGS[bool(self.spacing > 2 * self.full.voxel)] * (best / self.full.total.raters) ** 0.25
@@ -247,18 +265,16 @@ class CoarseSearch:
 
     def blur(self) -> float:
         """Return what averaging the held-out masks added to a score. It differs little by fold or smoothness."""
-        full, level, middle = self.full, self.level, len(self.fields) // 2
+        full, level, middle = self.full, self.level, len(self.full.folds) // 2
         if level is full:
             return 0.0
-        field, fold = self.fields[middle], full.folds[middle]
+        field, fold = self.best[0].fields[middle], full.folds[middle]
         exact = solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at)))
         return level.nll(field, level.folds[middle]) * full.size / level.size - sum(exact)
 
     def _use(self, spacing: float) -> None:
         """Take the lattice with a spacing, or the first finer one that will do."""
-        self.spacing, self.level = spacing, self.full
-        self.lowest, self.smoothness, self.fields = math.inf, math.inf, list[NDArray]()
-        """The lowest score on that lattice so far, where that was, and the folds' maps there."""
+        self.spacing, self.level, self.best = spacing, self.full, []
         if spacing and self.full.size >= SMALL_VOXELS:
             self.level = self.full.coarser(spacing)
             blurred = self.disagreement < MIN_SPREAD * max(self.level.moments()[1] - self.variance, 1e-12)
@@ -271,7 +287,7 @@ class CoarseSearch:
 
         def wrong(mean: NDArray, at: tuple) -> int:
             mean -= votes.at(at).mean()
-            return np.count_nonzero(abs(mean) > 0.5)
+            return int(np.count_nonzero(abs(mean) > 0.5))
 
         return sum(solver.with_refined(self.level.total.mean(), votes.counts.shape, wrong)) / self.full.size
 

@@ -15,8 +15,6 @@ from .lattice import Field, Lattice, Stencil, dot
 from .likelihood import Bernoulli
 from .multigrid import Multigrid
 
-APPROXIMATE_STEP = 0.12
-"""The typical step in log-odds after which a map is roughly right. A mask's likelihood is then within about 0.5%."""
 MAX_NEWTON_STEP = 16
 """A trust region: the largest Newton step of a voxel's own log-odds. Saturated voxels would overshoot without it."""
 MIN_VARIANCE = 1e-4

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .band import RUN, SEAM, Band, grown, runs_over
-from .conjugate_gradient import APPROXIMATE_STEP, ConjugateGradient, Layer
+from .conjugate_gradient import ConjugateGradient, Layer
 from .lattice import MAPS, Field, Lattice
 from .likelihood import Bernoulli
 from .transfer import cubic, overlap, resize, sinc
@@ -37,8 +37,10 @@ BAND_COST, MAX_BAND_SPACING = 50, 6
 """Bands cost about so many voxels of a whole lattice for each change in the mean mask along the last axis. They never
 beat a lattice with the second spacing, in voxels."""
 
-COLD_START_VOXELS = 4000
-"""Up to this size a solve starts from zero, since a coarser lattice would cost more in calls than it saves."""
+COLD_START_VOXELS, COLD_LOG_ODDS = 4000, 6
+"""Up to this size a coarser lattice costs more in calls than it saves. Unanimous voxels start at these log-odds."""
+COARSE_STEPS = 0.3, 0.04
+"""A coarser lattice is solved until its steps are about its own error: with its own stencil, and with a wider one."""
 MAX_COARSE_ITERATIONS = 12
 
 
@@ -93,7 +95,7 @@ def first_guess(
     if start is None:
         coarser = lattice.coarser()
         (layer,) = _nested(coarser, resize(mean, coarser.shape, sinc, grid.pool), model, fidelity, ())
-        _roughly_solve([_imitating(grid, layer)], model, fidelity, 0.04)
+        _roughly_solve([_imitating(grid, layer)], model, fidelity)
         start = layer.log_odds
     start = model.project(resize(start, lattice.shape, sinc, grid.pool))
     return [_imitating(grid, _layer(lattice, mean, model, start))]
@@ -115,7 +117,7 @@ def whole_map(layers: Sequence[Layer], out: Field) -> Field:
 def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, margins: Sequence[int]) -> list[Layer]:
     """Return layers that hold an approximate solution on the next coarser lattice. Without margins none is a band."""
     if lattice.voxels <= COLD_START_VOXELS:
-        return [_layer(lattice, mean, model, lattice.zeros())]
+        return [_layer(lattice, mean, model, model.project(COLD_LOG_ODDS * (2 * lattice.gather(mean) - 1)))]
     coarser = lattice.coarser()
     coarse_mean = resize(mean, coarser.shape, overlap, lattice.pool)
     nesting = [math.ceil((margin + SEAM + 2) / 2) for margin in margins]  # Room for this band and its interpolation.
@@ -134,12 +136,10 @@ def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, 
     return [_layer(lattice, mean, model, resize(coarse, lattice.shape, cubic, lattice.pool))]
 
 
-def _roughly_solve(
-    layers: Sequence[Layer], model: Bernoulli, fidelity: float, last_step: float = APPROXIMATE_STEP
-) -> None:
+def _roughly_solve(layers: Sequence[Layer], model: Bernoulli, fidelity: float) -> None:
     optimiser = ConjugateGradient(layers, model, fidelity)
     for _ in range(MAX_COARSE_ITERATIONS):
-        if optimiser.step().rms <= last_step:
+        if optimiser.step().rms <= COARSE_STEPS[bool(layers[0].stencil)]:
             return
 
 

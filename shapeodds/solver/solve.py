@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from ..errors import ConvergenceError
 from ..progress import Progress, part, parts
-from .conjugate_gradient import APPROXIMATE_STEP, ConjugateGradient, Step
+from .conjugate_gradient import ConjugateGradient, Step
 from .lattice import MAPS, SLAB_VOXELS, Field, Lattice, ThreadPool
 from .layers import cheapest_lattice, first_guess, steepness, whole_map, widest_spacing
 from .likelihood import Bernoulli, Multinomial
 
 TOLERANCE = 3e-4
 """The estimated error in probability, at the worst voxel, at which a solve ends."""
-WARM_STEP = 0.35
-"""Takes the place of `APPROXIMATE_STEP` after a start from a similar map, since steps then shrink much faster."""
+APPROXIMATE_STEP, WARM_STEP = 0.12, 0.35
+"""The typical step in log-odds at which an approximate solve ends. A mask's likelihood is then within about 0.5%. The
+second is for a start from a similar map, after which steps shrink much faster."""
 MAX_ITERATIONS = 400
 MAX_BAND_ITERATIONS = 40
 """A solve that takes longer than this goes on over the whole lattice."""
