@@ -13,6 +13,7 @@ from sklearn.metrics import brier_score_loss
 from shapeodds import ShapeOddsError, files
 from shapeodds.cli import main
 from shapeodds.files.cohorts.predictions import find_predictions
+from shapeodds.study.predictions import probability_segments
 from shapeodds.study.validation import methods_paragraph
 from Testing.tests.validation.models import CASES, RATERS, model, outline, rows, write
 
@@ -54,6 +55,13 @@ def test_a_case_does_not_take_the_file_of_another(tmp_path):
 def test_a_file_for_each_structure(tmp_path):
     own = found(tmp_path, ["a_Liver.nii", "a_spleen.nii", "a_ct.nii", "b_liver.nii"], "ab", ["liver", "spleen"])
     assert own == {"a": [("a_Liver.nii", "liver"), ("a_spleen.nii", "spleen")], "b": [("b_liver.nii", "liver")]}
+
+
+def test_a_softmax_of_a_crop_keeps_its_background_and_masks_in_channels_have_none():
+    inside = np.float32([[[0, 0, 0.2, 0.9, 1, 0]]])
+    cropped = np.array([1 - inside, inside]) * np.float32([0, 1, 1, 1, 1, 0])
+    assert [each.mask.box.start for each in probability_segments(list(cropped))] == [(0, 0, 3)]
+    assert [each.label for each in probability_segments(list(cropped.round()))] == [1, 2]
 
 
 def test_a_manifest_lists_several_models(study, tmp_path, plain):
