@@ -1,7 +1,7 @@
 """Multi-atlas segmentation, and how its error falls with the number of atlases (Awate, Zhu and Whitaker, 2012).
 
 database (pairs and checks) -> atlases (aligned) -> template (finds them in a scan) -> segmenter (fusion)
-analysis (each atlas in turn as the target) -> accuracy (Dice) and curve (the poster's error) -> forecast -> report
+analysis (each atlas in turn as the target) -> accuracy (Dice) and curve (the k-nearest error) -> forecast -> report
 """
 
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The segmenter's Dice against the number of atlases: measured on cases left out, and fitted by the poster's law."""
+"""The segmenter's Dice against the number of atlases: measured on cases left out, and fitted by a power law."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def measure(segmenter: Segmenter, poses: Mapping[int, Pose], seed: int, progress
 
 
 class _Shortfall(Forecast):
-    """The poster's law for 1 - Dice, which for a hard outline is half its error."""
+    """The model of `Forecast` for 1 - Dice, which for a hard outline is half its error."""
 
     @property
     def _widening(self) -> float:

@@ -57,12 +57,8 @@ def analyse(
     database = check_atlases(volumes, segmentations, chosen, part(progress, 0, 0.02), notes)
     segmenter = Segmenter(database, chosen, store or Store(), part(progress, 0.02, 0.08))
     targets = Targets(segmenter, part(progress, 0.08, 0.3))
-    fusion = [
-        chosen.fusion,
-        chosen.patch_radius,
-        *[chosen.k, chosen.distance, chosen.weights] * (chosen.fusion == "knn"),
-    ]
-    step = "-".join(map(str, ["dice", *fusion, chosen.seed]))
+    nearest = [chosen.k, chosen.distance, chosen.weights] * (chosen.fusion == "knn")
+    step = "-".join(map(str, ["dice", chosen.fusion, chosen.patch_radius, *nearest, chosen.seed]))
     scores, _ = segmenter.stored(
         step, lambda: accuracy.measure(segmenter, targets.poses, chosen.seed, part(progress, 0.3, 0.85))
     )
@@ -74,9 +70,8 @@ def analyse(
     scans, template = targets.images(box, part(progress, 0.87, 0.9))
     metric = knn.metric(scans, grid.spacing, chosen, part(progress, 0.9, 0.9))
     curves, images, majority = {}, [], []
-    for index, (structure, stage) in enumerate(
-        zip(structures, parts(part(progress, 0.9, 1), [1] * len(structures)), strict=True)
-    ):
+    stages = parts(part(progress, 0.9, 1), [1] * len(structures))
+    for index, (structure, stage) in enumerate(zip(structures, stages, strict=True)):
         masks = stack((len(labels), *box.shape), bool)
         for row, own in zip(masks, labels, strict=True):
             row[...] = own[index].on(box)

@@ -130,7 +130,7 @@ def error_curve(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> ErrorCurve:
-    """Measure how the error of kNN label fusion falls with the number of atlases M, and fit the poster's model.
+    """Measure how the error of kNN label fusion falls with the number of atlases M, and fit a model to it.
 
     The model is MSE(M) = delta + beta (k / M)^(4 / D), where MSE is the summed squared error over the mean volume.
 

@@ -1,4 +1,4 @@
-"""The poster's model of the error, MSE(M) = delta + beta (k / M)^(4 / D): its fit, forecasts and intervals."""
+"""Awate et al.'s model of the error, MSE(M) = delta + beta (k / M)^(4 / D): its fit, forecasts and intervals."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Label fusion, on atlases that are registered to the target: patch-wise, or by the poster's k-nearest estimator.
+"""Label fusion, on atlases that are registered to the target: patch-wise, or by the k-nearest estimator.
 
 Patch-wise, within an atlas, each patch of the target is compared with those up to a voxel away, and the best of them
 vote with their labels for the whole patch. The atlases are then weighed at each voxel by how well they matched, there
@@ -99,7 +99,7 @@ def fuse_nearest(
     options: Options,
     progress: Progress,
 ) -> list[Votes]:
-    """Return each structure's votes by the poster's k-nearest estimator. The arguments are as for `fuse`."""
+    """Return each structure's votes by the k-nearest estimator. The arguments are as for `fuse`."""
     whole, both = Box.of(target.lattice.shape), stack((len(images) + 1, *images.shape[1:]), np.float32)
     both[:-1], both[-1] = images, target.values
     metric = knn.metric(both, target.lattice.step, options, part(progress, 0, 0))

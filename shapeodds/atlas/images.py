@@ -75,14 +75,11 @@ class Lattice:
         ends = np.indices([2] * len(self.shape)).reshape(len(self.shape), -1)
         return (self.start - self.step / 2)[:, None] + ends * self.extent[:, None]
 
-    @property
-    def lines(self) -> list[NDArray]:
-        return [start + step * np.arange(n) for start, step, n in zip(self.start, self.step, self.shape, strict=True)]
-
     @cached_property
     def points(self) -> NDArray[np.float32]:
         """Of shape (dimensions, *shape)."""
-        return np.array(np.meshgrid(*self.lines, indexing="ij"), np.float32)
+        lines = (start + step * np.arange(n) for start, step, n in zip(self.start, self.step, self.shape, strict=True))
+        return np.array(np.broadcast_arrays(*np.ix_(*lines)), np.float32)
 
     def indices(self, points: NDArray) -> NDArray:
         """Return the fractional indices (dimensions, points) of points (dimensions, ...)."""

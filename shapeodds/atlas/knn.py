@@ -1,4 +1,4 @@
-"""The k-nearest-neighbour estimator (the poster's section 4), and its mean error over all databases of each size.
+"""The k-nearest-neighbour estimator (section 4 of Awate et al.), and its mean error over all databases of each size.
 
 For one target and voxel, sort the n other atlases by distance. Let d_r be 1 where the label of rank r is not the
 target's, and C_r = d_1 + ... + d_r. Over all databases of M of the n, the mean squared error is

@@ -38,7 +38,7 @@ class Options(Mapped, Selected):
     fusion: str | None = option(
         None,
         Choice(["patch", "knn"]),
-        "How the atlases vote: patch-wise with a local search, or by the poster's k-nearest estimator. By default "
+        "How the atlases vote: patch-wise with a local search, or by the k-nearest estimator. By default "
         "patch-wise, unless segment is given k, distance or weights.",
     )
     merge: bool = option(False, Flag(), "Treat the structures as one.")

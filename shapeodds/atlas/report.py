@@ -1,7 +1,7 @@
 """What a user reads of a pilot's forecasts: the conclusion, the tables and the charts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -281,26 +281,32 @@ def _table_sizes(sizes: NDArray, measured: NDArray) -> tuple[list[int], list[flo
 
 
 def curve_tables(curves: Mapping[str, ErrorCurve], options: CurveOptions) -> list[Table]:
-    rows: dict[str, list[Row]] = {"parameters": [], "curve": [], "best-k": []}
-    for name, curve in curves.items():
-        own: dict[str, list[Row]] = {"parameters": [], "best-k": []}
-        for key, each in curve.parameters.items():
-            value = each.value if each.determined else math.nan
-            own["parameters"].append(each._asdict() | {"parameter": key, "value": value, "fitted": each.value})
-        sizes, measured = _table_sizes(curve.sizes, curve.mse)
-        low, high = curve.interval(sizes)
-        own["curve"] = from_columns(
-            atlases=sizes, measured=measured, predicted=curve.predict(sizes), low=low, high=high
-        )
-        for size in [*curve.by_k.sizes.tolist(), *sizes[len(curve.sizes) :]]:
-            row = {"atlases": size, "best_k": curve.best_k(size), "basis": "predicted"}
-            if size <= curve.sizes[-1]:
-                errors = curve.errors_by_k(size)
-                row |= {"error": min(errors.values()), "largest_tried": max(errors), "basis": "measured"}
-            own["best-k"].append(row)
-        for table, its_rows in own.items():
-            rows[table] += [{"structure": name} | row for row in its_rows]
-    return [_overview(curves)] * options.with_maps(len(curves)) + [SCHEMA.table(*each) for each in rows.items()]
+    makers = {"parameters": _parameter_rows, "curve": _curve_rows, "best-k": _best_k_rows}
+    return [_overview(curves)] * options.with_maps(len(curves)) + [
+        SCHEMA.table(table, [{"structure": name} | row for name, curve in curves.items() for row in make(curve)])
+        for table, make in makers.items()
+    ]
+
+
+def _parameter_rows(curve: ErrorCurve) -> Iterator[Row]:
+    for key, each in curve.parameters.items():
+        value = each.value if each.determined else math.nan
+        yield each._asdict() | {"parameter": key, "value": value, "fitted": each.value}
+
+
+def _curve_rows(curve: ErrorCurve) -> Iterator[Row]:
+    sizes, measured = _table_sizes(curve.sizes, curve.mse)
+    low, high = curve.interval(sizes)
+    yield from from_columns(atlases=sizes, measured=measured, predicted=curve.predict(sizes), low=low, high=high)
+
+
+def _best_k_rows(curve: ErrorCurve) -> Iterator[Row]:
+    for size in _table_sizes(curve.by_k.sizes, curve.mse)[0]:
+        row = {"atlases": size, "best_k": curve.best_k(size), "basis": "predicted"}
+        if size <= curve.sizes[-1]:
+            errors = curve.errors_by_k(size)
+            row |= {"error": min(errors.values()), "largest_tried": max(errors), "basis": "measured"}
+        yield row
 
 
 def cases_table(cases: list[Row], failed: Sequence[str], curves: Mapping[str, ErrorCurve], scores: Arrays) -> Table:
@@ -308,10 +314,8 @@ def cases_table(cases: list[Row], failed: Sequence[str], curves: Mapping[str, Er
     missed = {"used": False, "reason": "its registration failed, as the structures were not found in it"}
     cases, rows = [row | missed if row["case"] in failed else row for row in cases], []
     for (name, curve), dice in zip(curves.items(), scores["dice"], strict=True):
-        errors, targets = (
-            iter(curve.errors[:, -1] / curve.volumes.mean()),
-            dict(zip(scores["targets"], dice[:, -1], strict=True)),
-        )
+        errors = iter(curve.errors[:, -1] / curve.volumes.mean())
+        targets = dict(zip(scores["targets"], dice[:, -1], strict=True))
         for case, row in enumerate(cases):
             error = next(errors) if row["used"] else math.nan
             rows.append(row | {"structure": name, "dice": targets.get(case, math.nan), "error": error})
@@ -319,7 +323,7 @@ def cases_table(cases: list[Row], failed: Sequence[str], curves: Mapping[str, Er
 
 
 def _overview(curves: Mapping[str, ErrorCurve]) -> Table:
-    """Return the poster's table: a row for each parameter and a column for each structure."""
+    """Return a table with a row for each parameter and a column for each structure."""
     names = numbered(["parameter", *curves, "meaning"])
     cells = [[*MEANINGS], *([_in_words(c.parameters[key]) for key in MEANINGS] for c in curves.values())]
     # The keys are the user's names, which no schema can list.

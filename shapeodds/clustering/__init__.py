@@ -104,7 +104,6 @@ class Options(GroupOptions, FitOptions, ShapeOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any([self.subjects, self.group, self.covariates, self.reference_group]) and not (
-            self.subjects and self.group
-        ):
+        asked = self.subjects or self.group or self.covariates or self.reference_group
+        if asked and not (self.subjects and self.group):
             raise ShapeOddsError("To compare groups, give both subjects (a CSV table) and group (one of its columns).")

@@ -232,12 +232,10 @@ def initial_poses(
 
 def lie_alike(thumbnails: Thumbnails, neighbourhood: Neighbourhood, start: NDArray, progress: Progress) -> bool:
     """Tell whether the rotations that lay landmarks on their clusters mostly leave some direction where it is."""
-    rotations = []
+    rotations: list[NDArray] = []
     for label, anchor in enumerate(_anchors(neighbourhood, start)):
-        rows = [row for row in neighbourhood.landmarks[start == label].tolist() if row != anchor]
-        rotations += (
-            list(thumbnails.orientations(rows, [thumbnails.shapes[anchor]], 1, progress)[:, 0, 0]) if rows else []
-        )
+        if rows := [row for row in neighbourhood.landmarks[start == label].tolist() if row != anchor]:
+            rotations.extend(thumbnails.orientations(rows, [thumbnails.shapes[anchor]], 1, progress)[:, 0, 0])
     if len(rotations) < 2 * MIN_MEMBERS:
         return False
     mean = np.mean(rotations, axis=0)

@@ -106,10 +106,8 @@ class Frame:
         """Return a patch as a shape of its own, and the pose that leaves it where it lies."""
         values = patch.values if patch.values.any() else np.ones((len(patch.values), *[1] * len(self.shape)), np.uint8)
         occupancy, axes = np.array([np.pad(each, 1) for each in values]), np.diag(self.spacing)
-        origin, volume = (
-            self.origin + self.step * np.subtract(patch.box.start, 1),
-            values.sum() / 255 * np.prod(self.spacing),
-        )
+        origin = self.origin + self.step * np.subtract(patch.box.start, 1)
+        volume = values.sum() / 255 * np.prod(self.spacing)
         shape = Shape(occupancy, axes, origin, float(volume), thickness=2 * self.step, pixel=self.step)
         return shape, Pose(np.eye(len(axes)), shape.centre)
 

@@ -69,9 +69,9 @@ SCHEMA = Schema(
         "p_value": Heading("p", "By permutation, of the hypothesis that the groups have the same shapes"),
         "p_adjusted": Heading("Adjusted p", "For the number of pairs that were compared, by Holm's method"),
         "p_local": Heading("Least local p", "At any place, corrected for the whole surface"),
-        "significant_share": Heading("Share marked", f"The share of the surface whose corrected p is under {ALPHA}"),
+        "significant_share": Heading("Significant share", f"Of the surface: where the corrected p is under {ALPHA}"),
         "mean_difference": Heading("Mean difference", "How far the group lies outside the reference, on average", "mm"),
-        "largest_difference": Heading("Largest difference", "At a marked place; negative is inward", "mm"),
+        "largest_difference": Heading("Largest difference", "At a significant place; negative is inward", "mm"),
     },
 )
 ASSIGNED = SCHEMA | Schema(

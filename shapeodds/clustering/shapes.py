@@ -134,11 +134,7 @@ class Shape:
         _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
         volumes = np.bincount(cell, shares)
         points = np.array([np.bincount(cell, shares * along) for along in places]) / volumes
-        return (
-            points.astype(np.float32),
-            (volumes * self.volumes.sum()).astype(np.float32),
-            structures[first].astype(np.uint8),
-        )
+        return points.astype("f4"), (volumes * self.volumes.sum()).astype("f4"), structures[first].astype(np.uint8)
 
     def identity(self, *, placed: bool) -> bytes:
         """Return what copies of a shape share. If they are `placed`, copies must also lie in the same place."""
