@@ -399,3 +399,16 @@ def test_a_single_frame_of_overlapping_slices_is_as_thick_as_their_spacing(tmp_p
     for path, reference in ("near/seg.dcm", None), ("a/b/c/seg.dcm", drawn.grid):
         edit(files.write_segmentation(drawn, tmp_path / path, like=ct)[0], unstated)
         assert files.read_segmentation(tmp_path / path, reference=reference).grid.spacing == pytest.approx(scan.spacing)
+
+
+def test_a_set_that_an_anonymiser_stripped_is_read_and_an_open_contour_among_closed_ones_is_named(tmp_path):
+    def strip(dataset):
+        del dataset.StructureSetROISequence[0].ReferencedFrameOfReferenceUID
+        dataset.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0].RTReferencedSeriesSequence[0].clear()
+
+    ct = (scan := Scan()).write(tmp_path / "ct")
+    kinds = enumerate(["CLOSED_PLANAR", "INTERPOLATED_PLANAR", "OPEN_PLANAR"])
+    path = edit(scan.rtstruct(tmp_path / "rs.dcm", {"GTV": [(k, square(5, 5, 4), kind) for k, kind in kinds]}), strip)
+    for reference in None, files.read_grid(ct):
+        read = files.read_segmentation(path, reference=reference)
+        assert (read.segments[0].mask.count, read.notes) == (32, ['rs: left out the points or open lines of "GTV".'])

@@ -213,7 +213,7 @@ def numbers(dataset: Dataset, keyword: str) -> NDArray[np.float64]:
     element = dataset.get_item(_tag(keyword))
     value = None if element is None else element.value
     if isinstance(element, RawDataElement) and value:
-        value = value.rstrip(b" \0").split(b"\\")
+        value = value.rstrip(b" \0\\").split(b"\\")
     values = np.array([] if value is None or value in (b"", "") else value, float, ndmin=1)
     if not np.isfinite(values).all():
         raise Damaged(f"its {keyword} is not finite")

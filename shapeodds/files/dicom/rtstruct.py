@@ -20,6 +20,8 @@ from .series import Series, find_series, indices_of, positions_of
 from .writing import item, new_file, reference_to, save, text
 
 CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
+AREAS, MARKERS = {CLOSED, XOR, "INTERPOLATED_PLANAR"}, {"POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"}
+"""The types of contour. The standard has no interpolated ones, but some files do."""
 PLANE_TOLERANCE = 0.25
 """In slices: how far a contour may lie from the slice that it is taken to be on."""
 MAX_LENGTH = 2**25
@@ -46,7 +48,10 @@ def referenced(dataset: Dataset) -> tuple[str, list[str]]:
     used = Counter(str(roi.get("ReferencedFrameOfReferenceUID") or "") for roi in dataset.StructureSetROISequence)
     frame = next(filter(None, [*sorted(used, key=lambda key: -used[key]), *frames]), "")
     studies = frames.get(frame, Dataset()).get("RTReferencedStudySequence", [])
-    return frame, [str(each.SeriesInstanceUID) for study in studies for each in study.RTReferencedSeriesSequence]
+    series = (
+        each.get("SeriesInstanceUID") for study in studies for each in study.get("RTReferencedSeriesSequence", [])
+    )
+    return frame, [str(each) for each in series if each]
 
 
 def read_rtstruct(path: Path, name: str, reference: Grid | None, progress: Progress | None = None) -> Segmentation:
@@ -54,7 +59,7 @@ def read_rtstruct(path: Path, name: str, reference: Grid | None, progress: Progr
     with parsing(path):
         dataset = read(path)
         (frame, series), rois = referenced(dataset), _rois(dataset)
-    if reference and reference.frame and reference.frame in (roi.frame for roi in rois):
+    if reference and reference.frame and reference.frame in (roi.frame or frame for roi in rois):
         frame = reference.frame
     elif reference and reference.frame:
         raise ShapeOddsError(
@@ -62,13 +67,16 @@ def read_rtstruct(path: Path, name: str, reference: Grid | None, progress: Progr
             "that it was drawn on, or transfer the structures to this one in the planning system."
         )
     foreign = [roi for roi in rois if roi.frame not in (frame, "")]
-    markers = [roi for roi in rois if roi.kinds and not roi.closed]
+    marked = [roi for roi in rois if roi.kinds & MARKERS]
     notes = [
-        f"{name}: left out {quoted(roi.segment.name for roi in skipped)}, {why}."
-        for skipped, why in [(foreign, "drawn in another frame of reference"), (markers, "points or open lines")]
+        f"{name}: left out {what.format(quoted(roi.segment.name for roi in skipped))}."
+        for skipped, what in [
+            (foreign, "{}, drawn in another frame of reference"),
+            (marked, "the points or open lines of {}"),
+        ]
         if skipped
     ]
-    rois = [roi for roi in rois if roi not in foreign + markers]
+    rois = [roi for roi in rois if roi not in foreign and (roi.closed or roi not in marked)]
     scan = _scan(path, rois, reference, series, frame)
 
     segments = []
@@ -100,9 +108,9 @@ def _rois(dataset: Dataset) -> list[Roi]:
         number = int(roi.ROINumber)
         items = [contour for each in drawn[number] for contour in each.get("ContourSequence") or []]
         kinds = [str(each.ContourGeometricType).upper() for each in items]
-        if unknown := set(kinds) - {CLOSED, XOR, "POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"}:
+        if unknown := set(kinds) - AREAS - MARKERS:
             raise Damaged(f"it has {len(unknown)} unknown types of contour")
-        closed = [_points(each) for each, kind in zip(items, kinds, strict=True) if kind in (CLOSED, XOR)]
+        closed = [_points(each) for each, kind in zip(items, kinds, strict=True) if kind in AREAS]
         rgb = numbers(drawn[number][0], "ROIDisplayColor") if drawn[number] else np.zeros(0)
         seen = observations.get(number, Dataset())
         codes = "SegmentedPropertyCategoryCodeSequence RTROIIdentificationCodeSequence AnatomicRegionSequence"

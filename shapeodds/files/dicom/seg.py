@@ -51,8 +51,8 @@ ROOM_SHARE, ROOM_PIXELS = 0.15, 10
 
 def referenced(dataset: Dataset) -> tuple[str, list[str]]:
     """Return a SEG's frame of reference, and the series that it refers to."""
-    series = [str(each.SeriesInstanceUID) for each in dataset.get("ReferencedSeriesSequence", [])]
-    return str(dataset.get("FrameOfReferenceUID") or ""), series
+    series = (each.get("SeriesInstanceUID") for each in dataset.get("ReferencedSeriesSequence", []))
+    return str(dataset.get("FrameOfReferenceUID") or ""), [str(each) for each in series if each]
 
 
 def read_seg(path: Path, name: str, reference: Grid | None, progress: Progress | None = None) -> Segmentation:
