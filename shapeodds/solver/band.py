@@ -46,6 +46,7 @@ class Band(Lattice):
         self.slabs = [slice(*ends) for ends in zip(starts.tolist(), [*starts[1:].tolist(), count], strict=True)]
         self._link(np.repeat(starts, np.diff(starts, append=count)))
         self._coarser_shape, self._interpolation = coarser.shape, self._matrices(coarser)
+        self._transposes = {kernel: [each.T for each in own] for kernel, own in self._interpolation.items()}
         self.share = self.prolong(coarser.gather(self.covered[:, None]), overlap)
         """How much of each voxel's energy counts here, and not on the coarser lattice."""
         self.free = self.prolong(coarser.gather(needed[:, None]), overlap) > 0.99
@@ -150,10 +151,10 @@ class Band(Lattice):
 
     def restrict(self, field: Field, kernel: Kernel = cubic) -> Field:
         """Average a field onto the coarser lattice, by the transpose of `prolong`."""
-        *across, along = self._interpolation[kernel]
-        runs = reduce(lambda runs, matrix: matrix.T @ runs, across, field.reshape(len(field), -1))
+        *across, along = self._transposes[kernel]
+        runs = reduce(lambda runs, matrix: matrix @ runs, across, field.reshape(len(field), -1))
         runs = runs.reshape(-1, *field.shape[1:]) * np.float32(self.covered.size / math.prod(self.grid))
-        return _by_map(along.T @ _by_voxel(runs), self._coarser_shape)
+        return _by_map(along @ _by_voxel(runs), self._coarser_shape)
 
 
 def runs_over(covered: NDArray[np.bool_], grid: tuple[int, ...]) -> NDArray[np.bool_]:
@@ -175,8 +176,9 @@ def grown(voxels: NDArray[np.bool_], steps: int) -> NDArray[np.bool_]:
 
 def _by_voxel(field: Field) -> Field:
     """Return a row for each voxel and a column for each map. With one map, nothing is copied."""
-    return np.moveaxis(field, MAPS, -1).reshape(-1, field.shape[MAPS])
+    return field.transpose(0, *range(2, field.ndim), MAPS).reshape(-1, field.shape[MAPS])
 
 
 def _by_map(rows: Field, shape: tuple[int, ...]) -> Field:
-    return np.ascontiguousarray(np.moveaxis(rows.reshape(shape[0], *shape[2:], shape[MAPS]), -1, MAPS))
+    field = rows.reshape(shape[0], *shape[2:], shape[MAPS])
+    return np.ascontiguousarray(field.transpose(0, -1, *range(1, len(shape) - 1)))

@@ -31,7 +31,7 @@ MARGINS, APPROXIMATE_MARGINS = (4, 1), (2, 0)
 """It has so many coarser voxels around each of those. Narrower bands take more iterations, and lose accuracy."""
 UNANIMOUS = 1e-6
 """A mean mask this close to 0 or 1 differs by rounding alone."""
-MIN_BAND_VOXELS, MAX_BAND_SHARE = 100_000, 0.4
+MIN_BAND_VOXELS, MAX_BAND_SHARE = 100_000, 0.5
 """On a smaller lattice, or over a larger share of one, a band costs more than it saves."""
 BAND_COST, MAX_BAND_SPACING = 50, 6
 """Bands cost about so many voxels of a whole lattice for each change in the mean mask along the last axis. They never
