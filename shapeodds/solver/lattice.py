@@ -82,10 +82,14 @@ class Lattice:
     def zeros(self) -> Field:
         return np.zeros(self.shape, np.float32)
 
-    def coarser(self, least: float | None = None) -> Lattice:
-        """Return the same extent with no axis finer than about `least`: by default, twice the finest spacing."""
+    def coarser(self, least: float | None = None, min_ratio: float = 1) -> Lattice:
+        """Return the same extent with no axis finer than about `least`: by default, twice the finest spacing.
+
+        An axis that this would not widen by `min_ratio` stays as it is.
+        """
         least = least or 2 / math.sqrt(max(self.coupling.values()))
-        shape = [math.ceil(n * min(1, h / least) - 1e-3) or 1 for n, h in zip(self.shape, self.spacing, strict=True)]
+        axes = zip(self.shape, self.spacing, strict=True)
+        shape = [math.ceil(n * h / least - 1e-3) or 1 if h * min_ratio <= least else n for n, h in axes]
         spacing = [h * n / m for h, n, m in zip(self.spacing, self.shape, shape, strict=True)]
         return Lattice(shape, spacing, self.pool)
 

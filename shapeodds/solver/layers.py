@@ -16,14 +16,17 @@ from .lattice import MAPS, Field, Lattice
 from .likelihood import Bernoulli
 from .transfer import cubic, overlap, resize, sinc
 
-SPACING = 0.75
-"""Of a smooth map's lattice, in fourth roots of the stiffness. Finer detail in the masks moves a probability by about
-3e-4, which grows as the fourth power of this."""
+SPACING = 0.72
+"""Of a smooth map's lattice, in fourth roots of the stiffness. Finer detail in the masks moves a probability by
+2e-4, or 8e-4 if they are all speckle. That grows as the fourth power of this."""
 MAX_STEEPNESS = 2.0
 """The largest difference in log-odds between neighbours on such a lattice. Where raters agree closely a map is steep
 whatever its stiffness, and the error of sampling it is then about 5e-4."""
-MIN_SIDE, MIN_GAIN = 32, 3
-"""Such a lattice keeps so many voxels along its longest side, and pays if it has so many times fewer in all."""
+MIN_RATIO, MIN_GAIN = 1.45, 2.5
+"""It widens an axis so many times or not at all, and has so many times fewer voxels. Less would save little and lose
+more, since the grid's own Laplacian is soft on its shortest waves."""
+MIN_SIDE = 32
+"""It keeps so many voxels along its longest side."""
 
 MIN_DOUBT = 1e-3
 """A band holds the raters' outlines, and the voxels that the coarser lattice leaves this far from certain."""
@@ -51,8 +54,8 @@ def widest_spacing(grid: Lattice, stiffness: float) -> float:
 
 
 def cheapest_lattice(grid: Lattice, mean: NDArray, spacing: float) -> Lattice:
-    """Return the lattice with a spacing, or the grid itself if that costs little more, or less in bands."""
-    lattice = grid.coarser(spacing) if spacing > 1 else grid
+    """Return the lattice with a spacing, or the grid itself if that is nearly as coarse, or cheaper in bands."""
+    lattice = grid.coarser(spacing, MIN_RATIO) if spacing > 1 else grid
     if MIN_GAIN * lattice.voxels > grid.voxels:
         return grid
     if spacing < MAX_BAND_SPACING and grid.voxels >= MIN_BAND_VOXELS:

@@ -80,7 +80,7 @@ def bands(monkeypatch):
 
     for name, value in {"Band": Listed, "MIN_BAND_VOXELS": 0, "MAX_BAND_SHARE": 0.8, "COLD_START_VOXELS": 500}.items():
         monkeypatch.setattr(layers, name, value)
-    monkeypatch.setattr(layers, "MIN_GAIN", np.inf)
+    monkeypatch.setattr(layers, "MIN_RATIO", np.inf)
     monkeypatch.setattr(lattice, "SLAB_VOXELS", 4000)
     return made
 
