@@ -145,11 +145,10 @@ def finite(field: NDArray) -> NDArray:
 
 def score_field(field: NDArray, box: Box, mask: Mask, ignored: Mask | None = None) -> float:
     """Return a mask's negative log-likelihood. Where the log-odds were not solved, only its foreground counts."""
-    solved = np.isfinite(field)
-    if ignored and ignored.count:
-        mask, solved = mask - ignored, solved & ~ignored.on(box)
+    mask = mask - ignored if ignored else mask
     inside = mask.on(box)
-    if not solved.all():
+    if (ignored and ignored.count) or field.min() == -np.inf:
+        solved = np.isfinite(field) & ~ignored.on(box) if ignored else np.isfinite(field)
         field, inside = field[solved], inside[solved]
     beyond = mask.count - np.count_nonzero(inside)
     return solver.negative_log_likelihood(field, inside) - beyond * math.log(solver.EPS)

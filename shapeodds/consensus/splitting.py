@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
+from ..distances import nearest_voxels
 from ..inputs import Box, Mask, shared, union
 from ..morphology import components, dilated, indices_of, rim, touch
 from .matching import Components, DisjointSets, Masks, finest, joined, match_components
@@ -113,18 +113,17 @@ def _attached_parts(group: Components, masks: Masks, spacing: NDArray, box: Box)
     if not (len(inner) and len(outer)):
         return {}
     # Between voxel centres, even outlines that coincide are half a voxel too far apart.
-    width = np.median(_tree(outer * spacing).query(_sample(inner) * spacing)[0]) - finest(spacing, box) / 2
+    width = np.median(nearest_voxels(_sample(inner), outer, spacing.tolist())[0]) - finest(spacing, box) / 2
     # In these units a part begins at a distance of 1. Thick slices differ by whole slices.
     scale = spacing / np.maximum(width, spacing) / (reach + 1e-3)
-    from_core = _tree(inner * scale)
 
-    def beyond(tree: scipy.spatial.cKDTree, voxels: NDArray) -> NDArray[np.bool_]:
-        return np.isinf(tree.query(voxels * scale, distance_upper_bound=1)[0])
+    def beyond(border: NDArray, voxels: NDArray) -> NDArray[np.bool_]:
+        return np.isinf(nearest_voxels(voxels, border, scale.tolist(), limit=1)[0])
 
-    if beyond(from_core, np.transpose(np.unravel_index(_sample(undecided), frame.shape))).mean() < MIN_DISTANT / 2:
+    if beyond(inner, np.transpose(np.unravel_index(_sample(undecided), frame.shape))).mean() < MIN_DISTANT / 2:
         return {}
     disputed, far = np.transpose(np.unravel_index(undecided, frame.shape)), np.zeros(frame.shape, bool)
-    far[*disputed[beyond(from_core, disputed)].T] = True
+    far[*disputed[beyond(inner, disputed)].T] = True
     if np.count_nonzero(far) < MIN_DISTANT * len(disputed):
         return {}
     distant = components(Mask.of(far, frame))
@@ -136,7 +135,7 @@ def _attached_parts(group: Components, masks: Masks, spacing: NDArray, box: Box)
         if len(drawers) < len(masks) and part.count >= MIN_DISTANT * max(each.count for each in distant):
             # It goes on from where it is distant back to the core.
             zone = part.on(frame)
-            zone[*disputed[~beyond(_tree(indices_of(rim(zone)) * scale), disputed)].T] = True
+            zone[*disputed[~beyond(indices_of(rim(zone)), disputed)].T] = True
             if np.count_nonzero(zone) / volume * (part.count / len(disputed)) ** 2 >= MIN_PART:
                 taken |= {rater: taken.get(rater, False) | zone for rater in drawers}
     agreed, parts = Mask.of(core, frame), {}
@@ -150,7 +149,3 @@ def _attached_parts(group: Components, masks: Masks, spacing: NDArray, box: Box)
 
 def _sample(voxels: NDArray) -> NDArray:
     return voxels[:: math.ceil(len(voxels) / SAMPLE)]
-
-
-def _tree(points: NDArray) -> scipy.spatial.cKDTree:
-    return scipy.spatial.cKDTree(points, balanced_tree=False, compact_nodes=False)

@@ -86,9 +86,11 @@ def negative_log_likelihood(log_odds: NDArray, mean: NDArray) -> float:
 
 def _negative_log_likelihood(log_odds: NDArray, mean: NDArray) -> float:
     # Written as a sum of non-negative terms, so that nothing cancels in single precision.
-    softplus = np.log1p(np.exp(-abs(log_odds).clip(0, SATURATED)))
-    softplus += ((log_odds > 0).astype(log_odds.dtype) - mean) * log_odds
-    return float(softplus.sum(dtype=np.float64))
+    softplus = np.maximum(-abs(log_odds), -SATURATED)
+    np.log1p(np.exp(softplus, softplus), softplus)
+    wrong = np.subtract(log_odds > 0, mean, dtype=softplus.dtype)
+    wrong *= log_odds
+    return float(softplus.sum()) + float(wrong.sum())
 
 
 def label_negative_log_likelihood(fields: NDArray, means: NDArray) -> float:

@@ -12,6 +12,7 @@ import scipy
 from numpy.typing import NDArray
 
 from ..consensus import Object, count_votes, find_objects, match_objects
+from ..distances import nearest_voxels
 from ..inputs import Box, Grid, Mask, dice, shared
 from ..morphology import indices_of
 from ..progress import Progress, part
@@ -19,7 +20,6 @@ from ..surfaces import cell_areas
 from ..tables import SIZE_UNITS
 from ..threads import Outcome
 from ..threads import each as each_on_threads
-from .distances import nearest_voxels
 
 KAPPA_REGION = 2
 """Kappa grows with the background that is counted. Its region is this many times all that was drawn, about as the box

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..consensus import count_votes
+from ..distances import nearest_voxels
 from ..inputs import Box, Mask, Structure
 from ..morphology import indices_of, label, rim
 from ..progress import Progress
 from ..tables import Row
-from .distances import nearest_voxels
 from .metrics import VoxelUnits
 
 MAX_PLACES = 10

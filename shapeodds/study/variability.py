@@ -15,13 +15,13 @@ import scipy
 from numpy.typing import NDArray
 
 from ..consensus import Object, count_votes
+from ..distances import nearest
 from ..inputs import Box, Grid, Mask, Structure, union
 from ..morphology import touch
 from ..progress import Progress
 from ..result import Chart, Column, Series, Surface
 from ..surfaces import isosurface, vertex_normals
 from ..tables import Row, grouped
-from .distances import nearest
 from .fusion import Fused
 from .metrics import VoxelUnits, histogram, percentile_95
 from .storage import OutputGrid

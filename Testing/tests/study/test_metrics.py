@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import spatial, stats
 
+from shapeodds.distances import nearest_voxels
 from shapeodds.inputs import Box, Mask, dice
 from shapeodds.study import metrics
-from shapeodds.study.distances import nearest_voxels
 from shapeodds.study.metrics import VoxelUnits, entropy, segmentation_metrics
 from Testing.tests.study.cases import ball, grid, readers
 

@@ -8,13 +8,13 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from ..progress import Progress, part
-from ..threads import MAX_THREADS, cores
+from .progress import Progress, part
+from .threads import MAX_THREADS, cores
 
 QUERY_POINTS = 20_000
 """Distances are found for so many points at a time, so that Cancel acts soon and the work stays in the cache."""
-MIN_LATTICE_POINTS = 500
-"""For fewer points, a k-d tree is quicker than a search of the lattice."""
+MAX_PAIRS = 2**21
+"""Up to so many pairs of a point and a target, trying all is about as quick as a search, and SciPy need not load."""
 REACH = 12
 """In voxels of the finest axis: how far the lattice is searched. A k-d tree finds what lies further."""
 ROWS = 8
@@ -25,6 +25,11 @@ def nearest(
     points: NDArray, targets: NDArray, progress: Progress | None = None, limit: float = math.inf
 ) -> tuple[NDArray, NDArray]:
     """Return each point's distance from the nearest target, and that target's index. Past `limit` it is infinite."""
+    if 0 < len(points) * len(targets) <= MAX_PAIRS:
+        centred = targets - targets[0]
+        indices = ((points - targets[0]) @ (-2.0 * centred.T) + np.square(centred).sum(axis=1)).argmin(axis=1)
+        distances = np.linalg.norm(points - targets[indices], axis=1)
+        return np.where(distances < limit, distances, np.inf), np.where(distances < limit, indices, len(targets))
     tree = scipy.spatial.cKDTree(targets, balanced_tree=False, compact_nodes=False)
     distances, indices = np.empty(len(points)), np.empty(len(points), int)
     workers = min(cores(), MAX_THREADS) if len(points) > QUERY_POINTS else 1
@@ -43,7 +48,7 @@ def nearest_voxels(
     limit: float = math.inf,
 ) -> tuple[NDArray, NDArray]:
     """Do what `nearest` does, several times faster, for voxels' indices. The targets must be in the array's order."""
-    if len(points) < MIN_LATTICE_POINTS or not len(targets):
+    if len(points) * len(targets) <= MAX_PAIRS:
         return nearest(points * spacing, targets * spacing, progress, limit)
     reach = min(REACH * min(spacing), limit)
     distances, indices = _search_lattice(points, targets, tuple(spacing), reach, part(progress))
