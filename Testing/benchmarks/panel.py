@@ -92,6 +92,8 @@ def one_case(folder, scan, raters):
         step("Move the threshold", partial(setattr, panel.ui.threshold, "value", level))
     pick("Choose a structure", panel.ui.structure, panel.ui.structure.count - 1)
     save_and_reopen(folder)
+    for level in (0.3, 0.7):
+        step("Move the threshold again", partial(setattr, panel.ui.threshold, "value", level))
 
 
 def kidney(folder):
