@@ -1,6 +1,7 @@
 """Images as volume nodes and segmentations as segmentation nodes, and whether a node still holds what was written."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from vtkmodules.vtkCommonDataModel import vtkImageData
 
 from ..colors import overlay_color
-from ..inputs import Box, Grid, Mask, Segment, Segmentation, geometry_string
+from ..inputs import Box, Grid, Mask, Segment, Segmentation, geometry_string, shared
 from ..result import Image
 from .geometry import copy_into, has_voxels, ijk_to_ras, oriented_image, same_place, volume_grid, voxels_of
 from .mrml import GEOMETRY, LABEL, LABELMAP, NO_VOTE, READING, TERMINOLOGY, Node, Scene, nodes_of, one_line, segments_of
@@ -20,6 +21,8 @@ _MIN_VISIBLE = 0.02
 """The part of a map's range below which it is transparent, so that the scan shows around it. Chosen by eye."""
 _MAX_LOG_ODDS = 6.0
 """Log-odds run to hundreds far from the boundary. At this the probability is already 0.998."""
+_MAX_OWN_LAYERS = 8
+"""A segment with its own layer is quicker to change, but costs Slicer a pass over the scan when it is first saved."""
 _STORED_AS = {"bool": np.uint8, "float16": np.float32, "int64": np.float64, "uint64": np.float64}
 _COLORS_OF = "ShapeOdds.Colors"
 _COLOR_COUNT = 256
@@ -36,11 +39,17 @@ _RAMPS = {
 
 
 def add_segments(node: Node, segmentation: Segmentation, tags: dict[str, str] | None = None) -> None:
-    """Add segments to an empty node. Each covers only its own box where the reference geometry can give the scan."""
+    """Add segments to an empty node. A layer covers only its segments where the reference geometry gives the scan."""
     if segmentation.scan is not None:
         node.GetSegmentation().SetConversionParameter(
             GEOMETRY, geometry_string(segmentation.grid.stored, segmentation.scan)
         )
+    layers = {}
+    for number, members in enumerate(_layer_members([each.mask for each in segmentation.segments])):
+        masks = [segmentation.segments[index].mask for index in members]
+        whole = [segmentation.grid.box] * (segmentation.scan is None and number == 0)
+        layer = _labelmap(segmentation, masks, Box.around([*whole, *(mask.box for mask in masks)]))
+        layers |= {index: (layer, value) for value, index in enumerate(members, 1)}
     for index, segment in enumerate(segmentation.segments):
         added = slicer.vtkSegment()
         added.SetName(one_line(segment.name))
@@ -49,15 +58,14 @@ def add_segments(node: Node, segmentation: Segmentation, tags: dict[str, str] | 
         for name, value in {TERMINOLOGY: segment.terminology, LABEL: label, **(tags or {})}.items():
             if value:
                 added.SetTag(name, value)
-        whole = segmentation.scan is None and index == 0
-        frame = Box.around([segmentation.grid.box, segment.mask.box]) if whole else segment.mask.box
-        added.AddRepresentation(LABELMAP, _labelmap(segmentation, segment.mask, frame))
+        added.AddRepresentation(LABELMAP, layers[index][0])
+        added.SetLabelValue(layers[index][1])
         node.GetSegmentation().AddSegment(added, segment_id(index))
     if (abstained := segmentation.abstained) is not None and abstained.count:
         added = slicer.vtkSegment()
         added.SetName("No vote")
         added.SetTag(NO_VOTE, "1")
-        added.AddRepresentation(LABELMAP, _labelmap(segmentation, abstained, abstained.box))
+        added.AddRepresentation(LABELMAP, _labelmap(segmentation, [abstained], abstained.box))
         node.GetSegmentation().AddSegment(added, NO_VOTE)
     _note_reading(node, segmentation.grid, segmentation)
     # Last, or every view would redraw for each segment.
@@ -88,7 +96,7 @@ def write_segmentation(node: Node, segmentation: Segmentation) -> None:
         key = segment_id(index)
         if not _same_mask(masks[key], segmentation.grid, segment.mask):
             frame = segment.mask.box if segment.mask.count else Box.of((2, 2, 2))  # The least that has a surface.
-            labelmap = _labelmap(segmentation, segment.mask, frame)
+            labelmap = _labelmap(segmentation, [segment.mask], frame)
             slicer.vtkSlicerSegmentationsModuleLogic.SetBinaryLabelmapToSegment(labelmap, node, key)
 
 
@@ -110,12 +118,26 @@ def segment_id(index: int) -> str:
     return f"Segment_{index + 1}"
 
 
-def _labelmap(segmentation: Segmentation, mask: Mask, frame: Box) -> Any:
-    """Return a mask as an image in the scan's own indices, as Slicer's tools make them."""
-    scan = segmentation.scan or segmentation.grid.box
-    voxels = mask.voxels if frame == mask.box else mask.on(frame)
+def _layer_members(masks: Sequence[Mask]) -> list[list[int]]:
+    """Return the indices of the masks in each layer. Many share layers, wherever they do not overlap."""
+    if len(masks) <= _MAX_OWN_LAYERS:
+        return [[index] for index in range(len(masks))]
+    layers: list[list[int]] = [[]]
+    for index, mask in enumerate(masks):
+        free = (each for each in layers if len(each) < 255 and not any(shared(mask, masks[other]) for other in each))
+        next(free).append(index)
+        layers += [[]] * bool(layers[-1])
+    return layers[:-1]
+
+
+def _labelmap(segmentation: Segmentation, masks: Sequence[Mask], frame: Box) -> Any:
+    """Return masks as the values 1, 2, ... of an image in the scan's own indices, as Slicer's tools make them."""
+    scan, labels = segmentation.scan or segmentation.grid.box, np.zeros(frame.shape, np.uint8)
+    for value, mask in enumerate(masks, 1):
+        if mask.count:
+            np.copyto(labels[mask.box.within(frame)], value, where=mask.voxels)
     box = frame.shifted(np.negative(scan.start)) if frame.size else frame
-    return oriented_image(segmentation.grid.part(scan), box, voxels.view(np.uint8))
+    return oriented_image(segmentation.grid.part(scan), box, labels)
 
 
 def _same_labels(stored: Any, segment: Segment, index: int) -> bool:

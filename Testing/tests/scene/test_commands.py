@@ -184,3 +184,23 @@ def test_every_public_name_loads():
 def test_the_package_imports_without_mrml():
     code = "import sys, shapeodds.scene; sys.exit('slicer' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_many_segments_share_layers_and_a_threshold_that_overlaps_the_neighbours_spares_them(mrml, reopened):
+    def slabs(shift):
+        slices = {f"slab {n}": np.roll(np.indices(nodes.SHAPE)[2] // 2 == n, shift, 2) for n in range(1, 11)}
+        return slices | {"Liver": nodes.MASKS[shift], "none": np.zeros(nodes.SHAPE, bool)}
+
+    raters = [nodes.segmentation(mrml, f"r{n}", slabs(shift)) for n, shift in enumerate([0, 0, 1])]
+    output = scene.consensus(raters, smoothness=0.1)
+    node = output.segmentations["consensus"]
+    assert node.GetSegmentation().GetNumberOfLayers() == 2
+    before = [nodes.segment_on_scan(node, index) for index in range(11)]
+    assert [each.sum() for each in before] == [each.mask.count for each in output.result.segmentations[0].segments[:11]]
+    for level in (0.1, 0.9):
+        scene.set_threshold(output, "slab 4", level)
+        after = [nodes.segment_on_scan(node, index) for index in range(11)]
+        assert [index for index in range(11) if not np.array_equal(before[index], after[index])] == [3]
+        assert (after[3] & after[4]).any() == (level < 0.5) and not output.edited
+    saved = reopened(mrml)
+    assert not scene.latest(saved, "consensus").edited
