@@ -162,13 +162,9 @@ class Baselines:
 
         @cache
         def score(doublings: float) -> float:
-            def fold_score(trial: tuple[Family, NDArray], _: Progress) -> float:
-                return sum(solver.in_slabs(clipped_nll, trial[0](guess * 2**doublings), trial[1]))
-
             progress(0.0, "Tuning the other methods")
-            if stride == 1:
-                return sum(fold_score(trial, progress) for trial in trials)
-            return sum(each_on_threads(fold_score, trials, part(progress, 0, 0), "Tuning the other methods"))
+            setting = guess * 2**doublings
+            return sum(sum(solver.in_slabs(clipped_nll, fitted(setting), held_out)) for fitted, held_out in trials)
 
         # Clipping makes the score flat far from its minimum, so walk there in doublings before refining.
         best = min((-1, 0, 1, 2), key=score)

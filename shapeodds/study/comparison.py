@@ -1,7 +1,6 @@
 """The first paper's comparison of methods: each rater is held out in turn, and every method is fitted on the rest."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +9,10 @@ from .. import consensus, solver
 from ..inputs import Mask
 from ..progress import Progress, parts
 from ..tables import Row, grouped, mean, means
+from ..threads import each as each_on_threads
 from .baselines import Baselines, Map, clipped_nll
 from .fusion import Fused
-from .metrics import dice_score
+from .metrics import MIN_THREADED, dice_score
 from .options import METHODS
 from .raters import abstained
 
@@ -29,14 +29,35 @@ def compare(fused: Fused, by_object: bool, progress: Progress) -> dict[str, list
     rows = []
     for (rater, mask), step in zip(masks.items(), parts(progress, [1] * len(masks)), strict=True):
         others = [each for other, each in masks.items() if other != rater]
-        for method, fitted in _maps(others, methods, by_object, step):
-            scores = held_out_scores(fitted, mask, size)
-            rows.append({"structure": name, "method": METHODS[method], "rater": rater} | scores)
+        scores = _scores(others, mask, size, methods, by_object, step)
+        rows += [{"structure": name, "method": METHODS[method], "rater": rater} | scores[method] for method in METHODS]
     summary = [
         {"structure": name, "method": method} | means(own, "nll relative_nll brier dice")
         for method, own in grouped(rows, "method").items()
     ]
     return {"methods": summary, "methods-by-rater": rows, "staple": staple_rows(fused, methods)}
+
+
+def _scores(
+    masks: list[Mask], held_out: Mask, size: float, methods: Baselines, by_object: bool, progress: Progress
+) -> dict[str, Row]:
+    """Return how well each method's map of some masks predicts another."""
+
+    def score(method: str, step: Progress) -> Row:
+        if method != "shapeodds":
+            fitted = methods.fit(method, masks, step)
+        elif any(mask.count for mask in masks):
+            # The box ends at the masks only where the scan does, so this is the map that these raters alone would get.
+            box = methods.box
+            fit = consensus.fit_masks(masks, methods.spacing, box, scan=box, by_object=by_object, progress=step)
+            fitted = Map(solver.sigmoid(fit.field), fit.box, fit.mask, fit.smoothness)
+        else:
+            fitted = methods.fit("majority-vote", masks)
+        return held_out_scores(fitted, held_out, size)
+
+    # The slowest start first.
+    order, threads = list(reversed(METHODS)), None if methods.box.size >= MIN_THREADED else 1
+    return dict(zip(order, each_on_threads(score, order, progress, "Comparing methods", threads=threads), strict=True))
 
 
 def held_out_scores(fitted: Map, mask: Mask, size: float) -> Row:
@@ -66,17 +87,3 @@ def staple_rows(fused: Fused, methods: Baselines) -> list[Row]:
         {"structure": fused.structure.name, "rater": rater, "sensitivity": sensitivity, "specificity": specificity}
         for rater, sensitivity, specificity in zip(masks, sensitivities, specificities, strict=True)
     ]
-
-
-def _maps(masks: list[Mask], methods: Baselines, by_object: bool, progress: Progress) -> Iterator[tuple[str, Map]]:
-    ours, *theirs = parts(progress, [6, 1, 1, 1, 1])
-    if any(mask.count for mask in masks):
-        # The box ends at the masks only where the scan does, so this is the map that these raters alone would get.
-        fit = consensus.fit_masks(
-            masks, methods.spacing, methods.box, scan=methods.box, by_object=by_object, progress=ours
-        )
-        yield "shapeodds", Map(solver.sigmoid(fit.field), fit.box, fit.mask, fit.smoothness)
-    else:
-        yield "shapeodds", methods.fit("majority-vote", masks)
-    for method, step in zip(list(METHODS)[1:], theirs, strict=True):
-        yield method, methods.fit(method, masks, step)

@@ -25,7 +25,7 @@ KAPPA_REGION = 2
 """Kappa grows with the background that is counted. Its region is this many times all that was drawn, about as the box
 around a ball is, so that it depends on neither the field of view nor the direction of the axes."""
 MIN_THREADED = 2**20
-"""In voxels of a mask's box: from here on, two surfaces are measured at once."""
+"""In voxels of a box. On smaller ones, threads would mostly wait for each other."""
 ROUNDING = 1e-5
 """Files round their spacing, which must not put a distance of exactly the tolerance beyond it."""
 
