@@ -1,7 +1,7 @@
 """The parameter map of Elhabian et al.: raters' masks in, a probability map and a consensus out."""
 
+from .criterion import assign_folds as assign_folds
 from .cross_validation import Curve as Curve
-from .cross_validation import assign_folds as assign_folds
 from .cross_validation import minimise as minimise
 from .estimation import estimate as estimate
 from .estimation import estimate_labels as estimate_labels

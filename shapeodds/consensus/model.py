@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from .. import solver
 from ..inputs import Box, Mask, union
 from ..progress import Progress, parts
-from .cross_validation import Criterion, Curve, search_smoothness
+from .criterion import Criterion
+from .cross_validation import Curve, search_smoothness
 from .matching import Masks
 from .objects import Object, find_objects, whole
 from .presence import Presence

@@ -5,7 +5,7 @@ A smooth map needs no lattice as fine as its grid. A sharp one needs that only i
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,55 +53,109 @@ def widest_spacing(grid: Lattice, stiffness: float) -> float:
     return min(SPACING * stiffness**0.25, longest / MIN_SIDE)
 
 
-def cheapest_lattice(grid: Lattice, mean: NDArray, spacing: float) -> Lattice:
-    """Return the lattice with a spacing, or the grid itself if that is nearly as coarse, or cheaper in bands."""
-    lattice = grid.coarser(spacing, MIN_RATIO) if spacing > 1 else grid
-    if MIN_GAIN * lattice.voxels > grid.voxels:
-        return grid
-    if spacing < MAX_BAND_SPACING and grid.voxels >= MIN_BAND_VOXELS:
-        some = mean[::7, -1]
-        changes = np.count_nonzero(some[..., 1:] != some[..., :-1]) * grid.voxels / some.size
-        if BAND_COST * changes < lattice.voxels:
+@dataclass(frozen=True)
+class Problem:
+    """A mean mask on its grid, and the weight of its likelihood against the prior."""
+
+    grid: Lattice
+    mean: NDArray
+    model: Bernoulli
+    fidelity: float
+
+    def first_guess(self, spacing: float, start: NDArray | None, *, rough: bool = False) -> list[Layer]:
+        """Return the layers to solve on, finest first. They begin at `start`, or at a coarser lattice's solution."""
+        grid, lattice = self.grid, self._cheapest_lattice(spacing)
+        if lattice is grid and start is None:
+            return self._nested(grid, self.mean, APPROXIMATE_MARGINS if rough else MARGINS)
+        if lattice is grid and start is not None:
+            return [self._layer(grid, self.mean, grid.gather(start))]
+        mean = resize(self.mean, lattice.shape, sinc, grid.pool)
+        if start is None:
+            coarser = lattice.coarser()
+            (layer,) = self._nested(coarser, resize(mean, coarser.shape, sinc, grid.pool), ())
+            self._roughly_solve([self._with_grids_energy(layer)])
+            start = layer.log_odds
+        return [self._with_grids_energy(self._layer(lattice, mean, resize(start, lattice.shape, sinc, grid.pool)))]
+
+    def steepness(self, layer: Layer) -> float:
+        """Return the steepest slope where a map is uncertain, along the axes that were widened, over its limit."""
+        lattice = layer.lattice
+        if not layer.stencil:
+            return 0.0
+        axes = [axis for axis in lattice.coupling if lattice.shape[axis] < self.grid.shape[axis]]
+
+        def in_slab(slab: slice) -> float:
+            own = layer.log_odds[slab.start : slab.stop + 1]
+            probability = self.model.probability(own, np.empty_like(own)).clip(0.03, 0.97)
+            log_odds = np.log(probability / (1 - probability))
+            return max((float(abs(np.diff(log_odds, axis=axis)).max(initial=0)) for axis in axes), default=0)
+
+        return max(lattice.each(in_slab)) / MAX_STEEPNESS
+
+    def _cheapest_lattice(self, spacing: float) -> Lattice:
+        """Return the lattice with a spacing, or the grid itself if that is nearly as coarse, or cheaper in bands."""
+        grid = self.grid
+        lattice = grid.coarser(spacing, MIN_RATIO) if spacing > 1 else grid
+        if MIN_GAIN * lattice.voxels > grid.voxels:
             return grid
-    return lattice
+        if spacing < MAX_BAND_SPACING and grid.voxels >= MIN_BAND_VOXELS:
+            sample = self.mean[::7, -1]
+            changes = np.count_nonzero(sample[..., 1:] != sample[..., :-1]) * grid.voxels / sample.size
+            if BAND_COST * changes < lattice.voxels:
+                return grid
+        return lattice
 
-
-def steepness(layer: Layer, grid: Lattice, model: Bernoulli) -> float:
-    """Return the steepest slope where a map is uncertain, along the axes that were coarsened, over its limit."""
-    lattice = layer.lattice
-    axes = [axis for axis in lattice.coupling if lattice.shape[axis] < grid.shape[axis]]
-
-    def in_slab(slab: slice) -> float:
-        own = layer.log_odds[slab.start : slab.stop + 1]
-        probability = model.probability(own, np.empty_like(own)).clip(0.03, 0.97)
-        log_odds = np.log(probability / (1 - probability))
-        return max((float(abs(np.diff(log_odds, axis=axis)).max(initial=0)) for axis in axes), default=0)
-
-    return max(lattice.each(in_slab)) / MAX_STEEPNESS
-
-
-def first_guess(
-    grid: Lattice,
-    lattice: Lattice,
-    mean: NDArray,
-    model: Bernoulli,
-    fidelity: float,
-    start: NDArray | None,
-    rough: bool,
-) -> list[Layer]:
-    """Return the layers to solve on, finest first. They begin at `start`, or at a coarser lattice's solution."""
-    if lattice is grid:
-        if start is not None:
-            return [_layer(grid, mean, model, model.project(grid.gather(start)))]
-        return _nested(grid, mean, model, fidelity, APPROXIMATE_MARGINS if rough else MARGINS)
-    mean = resize(mean, lattice.shape, sinc, grid.pool)
-    if start is None:
+    def _nested(self, lattice: Lattice, mean: NDArray, margins: Sequence[int]) -> list[Layer]:
+        """Return layers that hold a rough solution on the next coarser lattice. Without margins none is a band."""
+        if lattice.voxels <= COLD_START_VOXELS:
+            return [self._layer(lattice, mean, COLD_LOG_ODDS * (2 * lattice.gather(mean) - 1))]
         coarser = lattice.coarser()
-        (layer,) = _nested(coarser, resize(mean, coarser.shape, sinc, grid.pool), model, fidelity, ())
-        _roughly_solve([_imitating(grid, layer)], model, fidelity)
-        start = layer.log_odds
-    start = model.project(resize(start, lattice.shape, sinc, grid.pool))
-    return [_imitating(grid, _layer(lattice, mean, model, start))]
+        coarse_mean = resize(mean, coarser.shape, overlap, lattice.pool)
+        # The band under this one must have room for it and its interpolation.
+        nesting = [math.ceil((margin + SEAM + 2) / 2) for margin in margins]
+        # Rounding must not take the mean past 0 or 1, where the log-odds have no bound.
+        top, *below = layers = self._nested(coarser, coarse_mean.clip(0, 1, coarse_mean), nesting)
+        self._roughly_solve(layers)
+        if margins and lattice.voxels >= MIN_BAND_VOXELS:
+            needed = self._in_doubt(top, coarse_mean, margins)
+            runs = np.count_nonzero(runs_over(grown(needed, SEAM), lattice.grid))
+            if 0 < RUN * runs <= MAX_BAND_SHARE * lattice.voxels:
+                band = Band(lattice, top.lattice, needed)
+                rest = top.lattice.gather(~band.covered[:, None])
+                top = replace(top, share=rest if top.share is None else rest * top.share)
+                return [replace(self._layer(band, mean, band.prolong(top.log_odds)), share=band.share), top, *below]
+        coarse = whole_map(layers, coarse_mean) if below else top.log_odds
+        return [self._layer(lattice, mean, resize(coarse, lattice.shape, cubic, lattice.pool))]
+
+    def _roughly_solve(self, layers: Sequence[Layer]) -> None:
+        optimiser = ConjugateGradient(layers, self.model, self.fidelity)
+        for _ in range(MAX_COARSE_ITERATIONS):
+            if optimiser.step().rms <= COARSE_STEPS[bool(layers[0].stencil)]:
+                return
+
+    def _layer(self, lattice: Lattice, mean: NDArray, log_odds: Field) -> Layer:
+        own = lattice.gather(mean)
+        self.model.relax(own)
+        return Layer(lattice, own, self.model.project(log_odds))
+
+    def _with_grids_energy(self, layer: Layer) -> Layer:
+        """Give a layer the grid's Laplacian. That is stiffer on short waves, so the preconditioner is stiffened too."""
+        own = layer.lattice
+        stiffer = Lattice(own.shape, [0.92 * step for step in own.spacing], own.pool)
+        return replace(layer, lattice=stiffer, stencil=own.imitating(self.grid))
+
+    def _in_doubt(self, layer: Layer, mean: Field, margins: Sequence[int]) -> NDArray[np.bool_]:
+        """Return the voxels of a layer's whole grid that need a finer lattice."""
+        lattice, nothing = layer.lattice, np.zeros_like(mean[:, :1], bool)
+        probability = self.model.probability(layer.log_odds, lattice.zeros())
+        doubt = abs(probability - 0.5).min(MAPS, keepdims=True) < 0.5 - MIN_DOUBT
+        needed = grown(lattice.scatter(doubt, nothing.copy())[:, 0], margins[1])
+        for own in mean.swapaxes(0, MAPS):
+            needed |= grown(own > UNANIMOUS, margins[0]) & grown(own < 1 - UNANIMOUS, margins[0])
+        if isinstance(lattice, Band):
+            # A band must lie well inside the one under it.
+            needed &= ~grown(~lattice.scatter(lattice.free, nothing)[:, 0], SEAM + 1)
+        return needed
 
 
 def whole_map(layers: Sequence[Layer], out: Field) -> Field:
@@ -115,59 +169,3 @@ def whole_map(layers: Sequence[Layer], out: Field) -> Field:
     elif top.lattice.shape != out.shape:
         return resize(top.log_odds, out.shape, sinc, top.lattice.pool, out)
     return top.lattice.scatter(top.log_odds, out)
-
-
-def _nested(lattice: Lattice, mean: NDArray, model: Bernoulli, fidelity: float, margins: Sequence[int]) -> list[Layer]:
-    """Return layers that hold an approximate solution on the next coarser lattice. Without margins none is a band."""
-    if lattice.voxels <= COLD_START_VOXELS:
-        return [_layer(lattice, mean, model, model.project(COLD_LOG_ODDS * (2 * lattice.gather(mean) - 1)))]
-    coarser = lattice.coarser()
-    coarse_mean = resize(mean, coarser.shape, overlap, lattice.pool)
-    nesting = [math.ceil((margin + SEAM + 2) / 2) for margin in margins]  # Room for this band and its interpolation.
-    # Rounding must not take the mean past 0 or 1, where the log-odds have no bound.
-    layers = _nested(coarser, coarse_mean.clip(0, 1, coarse_mean), model, fidelity, nesting)
-    _roughly_solve(layers, model, fidelity)
-    top, *below = layers
-    if margins and lattice.voxels >= MIN_BAND_VOXELS:
-        needed = _in_doubt(top, coarse_mean, model, margins)
-        if 0 < RUN * np.count_nonzero(runs_over(grown(needed, SEAM), lattice.grid)) <= MAX_BAND_SHARE * lattice.voxels:
-            band = Band(lattice, top.lattice, needed)
-            rest = top.lattice.gather(~band.covered[:, None])
-            top = replace(top, share=rest if top.share is None else rest * top.share)
-            return [replace(_layer(band, mean, model, band.prolong(top.log_odds)), share=band.share), top, *below]
-    coarse = whole_map(layers, coarse_mean) if below else top.log_odds
-    return [_layer(lattice, mean, model, resize(coarse, lattice.shape, cubic, lattice.pool))]
-
-
-def _roughly_solve(layers: Sequence[Layer], model: Bernoulli, fidelity: float) -> None:
-    optimiser = ConjugateGradient(layers, model, fidelity)
-    for _ in range(MAX_COARSE_ITERATIONS):
-        if optimiser.step().rms <= COARSE_STEPS[bool(layers[0].stencil)]:
-            return
-
-
-def _imitating(grid: Lattice, layer: Layer) -> Layer:
-    """Give a layer the grid's energy. That is stiffer on short waves, which a finer preconditioner allows for."""
-    own = layer.lattice
-    finer = Lattice(own.shape, [0.92 * step for step in own.spacing], own.pool)
-    return replace(layer, lattice=finer, stencil=own.imitating(grid))
-
-
-def _layer(lattice: Lattice, mean: NDArray, model: Bernoulli, log_odds: Field) -> Layer:
-    own = lattice.gather(mean)
-    model.relax(own)
-    return Layer(lattice, own, log_odds)
-
-
-def _in_doubt(layer: Layer, mean: Field, model: Bernoulli, margins: Sequence[int]) -> NDArray[np.bool_]:
-    """Return the voxels of a layer's whole grid that need a finer lattice."""
-    lattice, nothing = layer.lattice, np.zeros_like(mean[:, :1], bool)
-    probability = model.probability(layer.log_odds, lattice.zeros())
-    doubt = abs(probability - 0.5).min(MAPS, keepdims=True) < 0.5 - MIN_DOUBT
-    needed = grown(lattice.scatter(doubt, nothing.copy())[:, 0], margins[1])
-    for own in mean.swapaxes(0, MAPS):
-        needed |= grown(own > UNANIMOUS, margins[0]) & grown(own < 1 - UNANIMOUS, margins[0])
-    if isinstance(lattice, Band):
-        # A band must lie well inside the one under it.
-        needed &= ~grown(~lattice.scatter(lattice.free, nothing)[:, 0], SEAM + 1)
-    return needed

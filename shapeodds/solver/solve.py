@@ -1,7 +1,7 @@
 """The optimal log-odds of a mean mask: a first guess on the lattices that it needs, then conjugate gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ..errors import ConvergenceError
 from ..progress import Progress, part, parts
-from .conjugate_gradient import ConjugateGradient, Step
+from .conjugate_gradient import ConjugateGradient, Layer, Step
 from .lattice import MAPS, SLAB_VOXELS, Field, Lattice, ThreadPool
-from .layers import cheapest_lattice, first_guess, steepness, whole_map, widest_spacing
+from .layers import Problem, whole_map, widest_spacing
 from .likelihood import Bernoulli, Multinomial
 
 TOLERANCE = 3e-4
@@ -124,36 +124,48 @@ def _minimise(
     if unit is None:  # One voxel has nothing to be smooth with.
         unit = stiffness = 1.0
     steps, stiffness = [float(step) / unit for step in spacing], float(stiffness) / unit**4
-    mean, start = means.swapaxes(0, MAPS), None if start is None else start.swapaxes(0, MAPS)
-    done, report, rough = 0.0, part(progress), APPROXIMATE_STEP if start is None else WARM_STEP
+    done, report = 0.0, part(progress)
+
+    def advance() -> None:
+        nonlocal done
+        report(done, "Fitting the map")
+        done += (1 - done) / 3
+
     with ThreadPool(lambda: report(done, "Fitting the map")) as pool:
+        mean, start = means.swapaxes(0, MAPS), None if start is None else start.swapaxes(0, MAPS)
         grid = Lattice(mean.shape, [steps[0], math.inf, *steps[1:]], pool)
-        widest = widest_spacing(grid, stiffness)
-        history: list[Step] = []
-        while len(history) < MAX_ITERATIONS:
-            if not history:
-                lattice = cheapest_lattice(grid, mean, widest)
-                fidelity = 1 / min(stiffness, MAX_STIFFNESS * max(widest, 1) ** 4)
-                layers = first_guess(grid, lattice, mean, model, fidelity, start, tolerance is None)
-                optimiser = ConjugateGradient(layers, model, fidelity)
-            elif len(history) == MAX_BAND_ITERATIONS and len(layers) > 1:
-                layers = first_guess(grid, grid, mean, model, fidelity, whole_map(layers, grid.zeros()), False)
-                optimiser = ConjugateGradient(layers, model, fidelity)
-            pool.heartbeat()
-            history.append(optimiser.step())
-            if not math.isfinite(history[-1].rms):
-                break
-            error = _estimated_error(history, MAX_BAND_RATE if len(layers) > 1 else MAX_RATE)
-            ended = history[-1].rms <= rough if tolerance is None else error <= tolerance
-            checked = tolerance and lattice is not grid and (ended or len(history) == 1)
-            if checked and (excess := steepness(layers[0], grid, model)) > 1:
-                widest, history = 0.9 * widest / excess, []
-                del optimiser, layers
-            elif ended:
-                del optimiser  # Its memory is free before the whole map needs some.
+        widest, last_step = widest_spacing(grid, stiffness), APPROXIMATE_STEP if start is None else WARM_STEP
+        while True:
+            problem = Problem(grid, mean, model, 1 / min(stiffness, MAX_STIFFNESS * max(widest, 1) ** 4))
+            layers = problem.first_guess(widest, start, rough=tolerance is None)
+            layers, steepness = _descend(problem, layers, tolerance, last_step, advance)
+            if steepness <= 1:
                 whole_map(layers, out.swapaxes(0, MAPS))
                 return
-            done += (1 - done) / 3
+            widest *= 0.9 / steepness
+
+
+def _descend(
+    problem: Problem, layers: list[Layer], tolerance: float | None, last_step: float, advance: Callable[[], None]
+) -> tuple[list[Layer], float]:
+    """Improve the layers until they are solved, or prove too steep for their lattice. Return that steepness too."""
+    optimiser, history = ConjugateGradient(layers, problem.model, problem.fidelity), list[Step]()
+    for count in range(1, MAX_ITERATIONS + 1):
+        advance()
+        history.append(optimiser.step())
+        if not math.isfinite(history[-1].rms):
+            break
+        if tolerance is None:
+            if history[-1].rms <= last_step:
+                return layers, 0.0
+            continue
+        solved = _estimated_error(history, MAX_BAND_RATE if layers[1:] else MAX_RATE) <= tolerance
+        steepness = problem.steepness(layers[0]) if solved or count == 1 else 0.0
+        if solved or steepness > 1:
+            return layers, steepness
+        if count == MAX_BAND_ITERATIONS and layers[1:]:
+            layers = problem.first_guess(1, whole_map(layers, problem.grid.zeros()))
+            optimiser = ConjugateGradient(layers, problem.model, problem.fidelity)
     raise ConvergenceError("The map did not converge. Give a less extreme smoothness, or let it be chosen for you.")
 
 

@@ -67,8 +67,11 @@ def test_the_unit_of_length_changes_nothing(masks, fit, unit):
     assert abs(other.probability - fit.probability).max() < 0.01
 
 
-@pytest.mark.parametrize(("shape", "apart"), [((60, 50), 0.6), ((300, 280), 8), ((44, 40, 36), 3)])
-def test_the_chosen_smoothness_is_within_two_percent_of_a_sweep(shape, apart):
+@pytest.mark.parametrize(
+    ("shape", "apart", "blur"),
+    [((60, 50), 0.6, 0.03), ((300, 280), 8, 0.03), ((44, 40, 36), 3, 0.03), ((700, 640), 2, 0.1)],
+)
+def test_the_chosen_smoothness_is_within_two_percent_of_a_sweep(shape, apart, blur):
     masks = organ(shape, apart=apart, knots=6)
     fit = shapeodds.estimate(masks, crop=False)
 
@@ -81,7 +84,7 @@ def test_the_chosen_smoothness_is_within_two_percent_of_a_sweep(shape, apart):
     assert sweep[0] < 1.02 * min(sweep)
     least = fit.curve.score.argmin()
     assert 0 < least < len(fit.curve.score) - 1
-    assert fit.curve.score[least] == pytest.approx(held_out(fit.curve.smoothness[least]), rel=0.03)
+    assert fit.curve.score[least] == pytest.approx(held_out(fit.curve.smoothness[least]), rel=blur)
 
 
 def test_a_score_is_the_negative_log_likelihood(masks, fit):

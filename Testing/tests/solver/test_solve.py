@@ -2,7 +2,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from shapeodds import Cancelled, ConvergenceError, solver
@@ -136,6 +136,73 @@ def test_a_band_that_stalls_hands_over_to_the_whole_lattice(bands, monkeypatch):
     expected = solver.sigmoid(solver.solve(mean, (1, 1), 0.1))
     monkeypatch.setattr(sys.modules["shapeodds.solver.solve"], "MAX_BAND_ITERATIONS", 2)
     assert error(solver.solve(mean, (1, 1), 0.1), expected) < 1e-3
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_band_reaches_the_direct_solution_in_3d(bands, axis):
+    masks = placed(organ((14, 7, 8), apart=0.6, fill=0.9, knots=3), (130, 7, 8), (20, 0, 0))
+    mean = np.moveaxis(masks.mean(axis=0), 0, axis)
+    found = solver.solve(mean, (1, 1, 1), 0.05)
+    assert bands[-1].grid == mean.shape
+    assert error(found, direct.binary(mean, (1, 1, 1), 0.05)) < 1e-3
+
+
+@pytest.fixture
+def solved_on(monkeypatch):
+    """List the grids of the lattices that solves descend on, each with whether it stands in for a finer one."""
+    module, listed = sys.modules["shapeodds.solver.solve"], []
+    descend = module._descend
+
+    def listing(problem, own, *arguments):
+        listed.append((own[0].lattice.grid, own[0].stencil is not None))
+        return descend(problem, own, *arguments)
+
+    monkeypatch.setattr(module, "_descend", listing)
+    return listed
+
+
+@settings(max_examples=16, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    shape=st.sampled_from([(71, 64), (30, 97), (6, 9, 58), (57, 8, 7)]),
+    thickness=st.sampled_from([1, 1.1]),
+    exponent=st.floats(1.7, 4),
+    speckled=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_a_smooth_map_on_a_coarser_lattice_reaches_the_direct_solution(
+    solved_on, shape, thickness, exponent, speckled, seed
+):
+    mean = np.random.default_rng(seed).integers(0, 2, shape) if speckled else mean_mask(shape, seed)
+    spacing = [1] * (len(shape) - 1) + [thickness]
+    found = solver.solve(mean, spacing, 10**exponent)
+    assert solved_on[-1][1]
+    assert error(found, direct.binary(mean, spacing, 10**exponent)) < 1e-3
+
+
+def test_smooth_labels_and_thick_slices_reach_the_direct_solution_on_a_coarser_lattice(solved_on):
+    maps = [mask * (1 + (np.arange(56) > 27 + at)) for at, mask in enumerate(organ((60, 56), apart=2, knots=4))]
+    means = np.array([np.equal(maps, label).mean(axis=0) for label in range(3)])
+    found = solver.softmax(solver.solve_labels(means, (1, 1), 30), 0)
+    assert abs(found - direct.labels(means, (1, 1), 30)).max() < 1e-3
+    mean = mean_mask((3, 24, 60))
+    assert error(solver.solve(mean, (4, 1, 1), 60), direct.binary(mean, (4, 1, 1), 60)) < 1e-3
+    assert [wider for _, wider in solved_on] == [True, True]
+    assert solved_on[-1][0][0] == 3
+
+
+def test_a_map_that_is_steep_despite_its_stiffness_gets_a_finer_lattice(solved_on):
+    # Where raters agree on a straight outline, nothing bends the map, and it grows as steep as a step.
+    mean = np.tile(np.arange(300) < 140, (12, 1))
+    assert error(solver.solve(mean, (1, 1), 60), direct.binary(mean, (1, 1), 60)) < 1e-3
+    assert solved_on[0][1]
+    assert solved_on[-1] == (mean.shape, False)
+
+
+@pytest.mark.parametrize("stiffness", [0.1, 100])
+def test_maps_can_take_the_place_of_their_means(stiffness):
+    means = np.array([mean_mask((70, 66), seed) for seed in range(2)], np.float32)
+    apart = solver.solve_each(means, (1, 1), stiffness)
+    assert np.array_equal(solver.solve_each(means, (1, 1), stiffness, out=means), apart)
 
 
 def test_slabs_change_nothing(monkeypatch):
