@@ -59,7 +59,7 @@ def dilated(voxels: NDArray[np.bool_], steps: int = 1, *, corners: bool | Sequen
     Shifting bits is many times faster than SciPy's dilation.
     """
     bits: NDArray = np.packbits(voxels, -1)
-    for diagonal in np.broadcast_to(corners, steps):
+    for diagonal in [corners] * steps if isinstance(corners, bool) else corners:
         grown = bits | bits >> 1 | bits << 1
         grown[..., 1:] |= bits[..., :-1] << 7
         grown[..., :-1] |= bits[..., 1:] >> 7

@@ -266,10 +266,12 @@ def _solve_jointly(means: NDArray, spacing: Sequence[float], stiffness: float, p
         yield solver.solve_each(means, spacing, stiffness, progress=progress, out=means)[0]
         return
     fields = solver.solve_labels(label_shares(means), spacing, stiffness, progress=progress)
-    before, after = fields[0], np.logaddexp.accumulate(fields[:1:-1])[::-1]
+    fields -= fields.max(axis=0)
+    odds = np.exp(np.maximum(fields, -80))  # Any less would be subnormal, and slow.
+    before, after = odds[0], np.cumsum(odds[:1:-1], axis=0)[::-1]
     for label in range(1, len(fields)):
-        yield fields[label] - (np.logaddexp(before, after[label - 1]) if label <= len(after) else before)
-        before = np.logaddexp(before, fields[label])
+        yield fields[label] - np.log(before + after[label - 1] if label <= len(after) else before)
+        before += odds[label]
 
 
 def _add(field: NDArray, log_odds: NDArray, chance: float) -> None:
