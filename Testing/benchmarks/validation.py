@@ -116,7 +116,8 @@ def intervals(trials=3000):
         truth = differences.mean()
         covered = np.mean([row["ci_low"] <= truth <= row["ci_high"] for row in found])
         passed = np.mean([row["verdict"] == "non-inferior" for row in found])
-        return f"{cases}: passes {passed:.1%}, covers {covered:.1%}"
+        at_worst = np.mean([row["worst_case"] > -0.05 for row in found])
+        return f"{cases}: passes {passed:.1%} ({at_worst:.1%} at worst), covers {covered:.1%}"
 
     for title, own, theirs, share in populations:
         found = rng.random(len(own)) >= share

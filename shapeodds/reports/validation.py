@@ -15,7 +15,7 @@ from .plots import GREY, Estimate
 VERDICTS: dict[str, Color] = {"non-inferior": CHART[2], "inferior": CHART[1], "inconclusive": GREY}
 PLAIN = {
     "non-inferior": "is as good as the raters{} (within the margin)",
-    "few cases": "looks as good as the raters{}, but it takes more cases to be sure",
+    "few cases": "is as good as the raters{} (within the margin), though it takes more cases to rule out rare misses",
     "inferior": "is worse than the raters{}",
     "inconclusive": "may or may not be as good as the raters{}",
 }
@@ -114,7 +114,7 @@ def _verdict_figures(page: Page, verdicts: list[Row], many: bool) -> list[Figure
     }
     caption = ("Dots are cases. " if many else "") + (
         "The diamond is the mean difference, with its 95% CI. A dotted line goes on to the worst case that rare misses "
-        "could hide. Wholly to the right of the margin is non-inferior (green), and to its left inferior (orange)."
+        "could hide. A CI wholly right of the margin is non-inferior (green), and left of it inferior (orange)."
     )
     for model, rows in (grouped(verdicts, "model") if many else {"": verdicts}).items():
         keys = [key for key in ("model", "structure") if len(grouped(rows, key)) > 1] or ["model"]

@@ -68,7 +68,7 @@ def test_a_manifest_lists_several_models(study, tmp_path, plain):
     model(tmp_path / "x"), model(tmp_path / "y", lambda case: outline(case, scale=0.5))
     lines = [f"{case.upper()};{name};{name}/{case}.nii.gz" for case in CASES for name in "xy"]
     (tmp_path / "list.csv").write_text("\n".join(["Case;Model;Prediction", *lines, "other;x;x/none.nii"]))
-    result = validate(study, tmp_path / "list.csv", margin=0.2)
+    result = validate(study, tmp_path / "list.csv")
     assert [row["dice"] for row in rows(result, "validation-cases", model="x")] == plain
     assert [row["verdict"] for row in rows(result)] == ["non-inferior", "inferior"]
     assert any('"other"' in note for note in result.notes)

@@ -25,7 +25,7 @@ def cohort(root, cases, **options):
     return files.cohort(root / "in", root / "cohort", **QUICK, **options)
 
 
-def test_one_more_rater_needs_more_cases_and_half_double_and_missing_fail(study, tmp_path):
+def test_one_more_rater_passes_and_half_double_and_missing_fail(study, tmp_path):
     models = [
         model(tmp_path / "peer"),
         model(tmp_path / "half", lambda case: outline(case, scale=0.5)),
@@ -34,12 +34,13 @@ def test_one_more_rater_needs_more_cases_and_half_double_and_missing_fail(study,
     ]
     result = validate(study, models)
     peer, half, double, forgetful = rows(result)
-    assert [row["verdict"] for row in rows(result)] == ["inconclusive", "inferior", "inferior", "inferior"]
+    assert [row["verdict"] for row in rows(result)] == ["non-inferior", "inferior", "inferior", "inferior"]
     assert (half["coverage"], half["volume_bias"], double["excess"]) == pytest.approx((0.5, -50, 1), rel=0.1)
     assert (forgetful["misses"], forgetful["found"], forgetful["missed"], forgetful["cases"]) == (6, 6, 6, 12)
     assert {row["case"] for row in rows(result, "worst-cases", model="forgetful")[:6]} == set(CASES[1::2])
     [between] = rows(result, "model-comparison", model="peer", other="half")
     assert between["difference"] == pytest.approx(peer["dice"] - half["dice"]) and between["ci_low"] > 0
+    assert result.conclusion.splitlines()[1].startswith("peer is non-inferior on label_1")
     assert result.conclusion.splitlines()[1].endswith(f"would take about {peer['cases_needed']} cases like these.")
     assert peer["worst_case"] < -0.05 < peer["ci_low"] and 30 < peer["cases_needed"] < 70
     assert "No correction" in methods_paragraph(result) and "Brier" not in methods_paragraph(result)
@@ -151,20 +152,17 @@ def test_intervals_cover_and_a_model_at_the_margin_rarely_passes(kind, cases):
 @pytest.mark.parametrize(
     ("cases", "missed", "sd"), [(20, 0.06, 0.06), (20, 0.01, 0.01), (45, 0.06, 0.005), (100, 0.02, 0)]
 )
-def test_a_model_that_is_at_the_margin_by_rare_misses_rarely_passes(cases, missed, sd):
+def test_the_worst_case_of_a_model_that_is_at_the_margin_by_rare_misses_rarely_passes(cases, missed, sd):
     rng = np.random.default_rng(0)
     usual = rng.normal((0.9 * missed - 0.05) / (1 - missed), sd, (400, cases))
     found = [judge(own, 0.9, 0.05) for own in np.where(rng.random(usual.shape) < missed, -0.9, usual)]
-    assert np.mean([row["verdict"] == "non-inferior" for row in found]) <= 0.06
+    assert np.mean([row["worst_case"] > -0.05 for row in found]) <= 0.06
 
 
 def test_without_any_spread_the_worst_case_is_the_rule_of_three():
     assert judge([0.0] * 300, 0.9, 0.05)["worst_case"] == pytest.approx(-0.9 * 3 / 300, rel=0.02)
     needed = judge([0.0] * 10, 0.9, 0.05)["cases_needed"]
-    assert [judge([0.0] * cases, 0.9, 0.05)["verdict"] for cases in (needed - 3, needed)] == [
-        "inconclusive",
-        "non-inferior",
-    ]
+    assert [judge([0.0] * cases, 0.9, 0.05)["worst_case"] > -0.05 for cases in (needed - 3, needed)] == [False, True]
 
 
 def test_slices_that_a_rater_skipped_count_against_nobody(tmp_path):

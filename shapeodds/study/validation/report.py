@@ -40,7 +40,7 @@ def conclusion(found: Tables, facts: Mapping[str, Any]) -> str:
         ]
         lines.append(f"{model}, of {len(rows)} structures: {'; '.join(listed)}.")
         if few := sum(map(needs_more_cases, rows)):
-            lines[-1] += f" On {few} it is within the margin, but the cases are too few to rule out rare failures."
+            lines[-1] += f" On {few} of those that pass, the cases are too few to rule out rare misses."
     if len(found["model-comparison"]) <= MAX_NAMED:
         lines += [_comparison_line(row) for row in found["model-comparison"] if not math.isnan(row["ci_low"])]
     return "\n".join(lines)
@@ -53,18 +53,17 @@ def _verdict_line(row: Row) -> str:
     if math.isnan(row["ci_low"]):
         return f"{start}: a verdict takes two cases in which somebody drew it, each with two raters."
     blank = f" It drew nothing in {counted(row['misses'], 'case')}." if row["misses"] else ""
-    meaning = MEANINGS[row["verdict"]]
     if needs_more_cases(row):
-        meaning = "it is within the margin on these cases, but they are too few to rule out rare failures"
+        blank += f" So few cases cannot rule out rare misses, with which it could be {row['worst_case']:+.3f}."
         blank += f" That would take about {row['cases_needed']} cases like these." if "cases_needed" in row else ""
     return (
-        f"{start}: {meaning}. Its Dice is {row['dice']:.3f} and theirs {row['raters_dice']:.3f}, a "
+        f"{start}: {MEANINGS[row['verdict']]}. Its Dice is {row['dice']:.3f} and theirs {row['raters_dice']:.3f}, a "
         f"difference of {_interval(row)} over {counted(row['cases'], 'case')}.{blank}"
     )
 
 
 def needs_more_cases(row: Row) -> bool:
-    return row["verdict"] == "inconclusive" and row["ci_low"] > -row["margin"]
+    return row["ci_low"] > -row["margin"] >= row["worst_case"]
 
 
 def _comparison_line(row: Row) -> str:
@@ -130,10 +129,9 @@ def methods_paragraph(result: Result) -> str:
         "A missing or empty prediction counted as a miss. Two empty masks counted as full agreement, and a case in "
         "which the model and all raters drew nothing was counted apart.",
         "The 95% confidence interval of the mean difference over cases was Student's, widened on the side of any "
-        f"skewness by its Cornish-Fisher term. A model was inferior if the interval lay below "
-        f"-{facts['margin']:g}. It was non-inferior if the interval lay above, and a one-sided 95% bound did too that "
-        "allows for any rate of complete misses that the sample may not have shown. Otherwise the result was "
-        "inconclusive.",
+        f"skewness by its Cornish-Fisher term. A model was non-inferior if the interval lay above "
+        f"-{facts['margin']:g}, inferior if it lay below, and otherwise inconclusive. The worst case is a one-sided "
+        "95% bound that allows for any rate of complete misses that the sample may not have shown.",
         *(["No correction was made for multiple verdicts."] if len(result.table("validation")["model"]) > 1 else []),
         f"Surface Dice and added path length at a tolerance of {settings['surface_tolerance']:g} {facts['unit']}, the "
         "95th-percentile Hausdorff distance, coverage, excess and the F1 of objects were averaged over the same pairs; "

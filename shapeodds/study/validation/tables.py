@@ -39,13 +39,13 @@ SCHEMA = tables.SCHEMA | Schema(
         "other": Heading("Other model", "The model that it is compared with"),
         "verdict": Heading(
             "Verdict",
-            "Non-inferior if the worst case is above minus the margin, inferior if the interval is below",
+            "Non-inferior if the interval is above minus the margin, inferior if it is below",
         ),
         "worst_case": Heading(
             "Worst case", "The lowest difference that fits, allowing for rare misses that so few cases could hide"
         ),
         "cases_needed": Heading(
-            "Cases needed", "If only the worst case prevents a pass: about how many cases like these would give one"
+            "Cases needed", "If a model passes but its worst case does not: with about how many cases that would too"
         ),
         "margin": Heading("Margin", "How far the Dice may fall below the raters' and be non-inferior"),
         "rank": Heading("Rank", "1 is where the model falls furthest below the raters"),

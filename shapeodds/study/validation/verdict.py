@@ -16,7 +16,7 @@ MAX_CASES = 10_000
 def judge(differences: Iterable[float], raters_dice: float, margin: float) -> Row:
     """Return the `verdict` on each case's difference in Dice, with `ci_low`, `ci_high` and `worst_case`.
 
-    Where only the worst case stands in the way of a pass, `cases_needed` says how many like these would give one.
+    Where a model passes but its worst case does not, `cases_needed` says with how many like these that would too.
     """
     found = describe(differences, 1)
     low, high, cases = found["ci_low"], found["ci_high"], found["cases"]
@@ -27,8 +27,7 @@ def judge(differences: Iterable[float], raters_dice: float, margin: float) -> Ro
     row = {"ci_low": low, "ci_high": high, "worst_case": min(worst(cases), low) if cases > 1 else math.nan}
     if low > -margin >= row["worst_case"]:
         more = np.unique(np.geomspace(cases, max(cases, MAX_CASES), 100).astype(int)).tolist()
-        needed = next(({"cases_needed": count} for count in more if worst(count) > -margin), {})
-        return row | needed | {"verdict": "inconclusive"}
+        row |= next(({"cases_needed": count} for count in more if worst(count) > -margin), {})
     return row | {"verdict": "non-inferior" if low > -margin else "inferior" if high < -margin else "inconclusive"}
 
 
