@@ -68,7 +68,7 @@ def speed():
             figure = (
                 f"{min(through_nodes):.2f} s against {min(arrays):.2f} s: {min(through_nodes) / min(arrays) - 1:+.0%}"
             )
-            show(f"{name}, {'given' if smoothness else 'automatic'} smoothness", figure, "at most +20%")
+            show(f"{name}, {'given' if smoothness else 'automatic'} smoothness", figure)
 
     _mrml_scene, nodes = as_nodes(large)
     output = scene.consensus(nodes, smoothness=10.0)
@@ -98,7 +98,7 @@ def memory():
     growth = (min(sizes[-5:]) - min(sizes[5:10])) / 20
     one_map = output.result.images[0].values.nbytes / 1e6
     show("Run, show, cut and replace: growth in memory", f"{growth:.2f} MB a run (one map is {one_map:.1f} MB)")
-    show("Run, show, cut and replace: growth in nodes", f"{counts[-1] - counts[0]} in 30 runs", "0")
+    show("Run, show, cut and replace: growth in nodes", f"{counts[-1] - counts[0]} in 30 runs")
 
 
 if __name__ == "__main__":

@@ -92,11 +92,3 @@ def opening(*paths):
         getOpenFileName=lambda *_: names[0],
         getOpenFileNames=lambda *_: names,
     )
-
-
-def screenshot(panel, path, width=460):
-    widget = unwrap(panel.parent)
-    for _ in range(3):
-        slicer.app.processEvents()
-        widget.resize(width, max(widget.heightForWidth(width), widget.minimumSizeHint().height()))
-    assert widget.grab().save(str(path))

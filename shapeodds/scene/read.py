@@ -83,14 +83,14 @@ def read_segmentations(
     lattice = lattice and lattice.stored
     grids = [lattice] if lattice else [grid for node in nodes if (grid := _world_grid(node))]
     lattice = min(grids, key=lambda grid: (grid.voxel_volume, grid.to_world.tolist()), default=None)
-    lattice = lattice or default_lattice([node for node in nodes if is_segmentation(node)])
+    lattice = lattice or _default_lattice([node for node in nodes if is_segmentation(node)])
     segmentations = []
     for index, node in enumerate(nodes):
         part(progress)(index / len(nodes), f"Reading {node.GetName()}")
         if is_segmentation(node):
             local = _read_segments(node, lattice)
         else:
-            local = Segmentation(node.GetName(), stored_voxels(node)[0], read_labels(node))
+            local = Segmentation(node.GetName(), _stored_voxels(node)[0], _read_labels(node))
         placed = segmentation_in_world(local, node, lattice if grids else local.grid)
         segmentations.append(_as_read(placed, node))
     return segmentations
@@ -105,7 +105,7 @@ def read_prediction(node: Node, lattice: Grid | None = None) -> Segmentation:
     """Read what a model made: a segmentation, a label map, or a scalar volume of probabilities."""
     if (
         not is_segmentation(_checked(node))
-        and (values := stored_voxels(node)[1]).dtype.kind == "f"
+        and (values := _stored_voxels(node)[1]).dtype.kind == "f"
         and (values % 1).any()
     ):
         from ..study.predictions import probability_segments  # The panels load this module at start.
@@ -121,7 +121,7 @@ def read_names(node: Node) -> Segmentation:
     if is_segmentation(_checked(node)):
         segments = [_segment(segment, Mask.empty()) for segment in segments_of(node.GetSegmentation()).values()]
     else:
-        segments = label_names(node)
+        segments = _label_names(node)
     return _as_read(Segmentation(node.GetName(), Grid((1, 1, 1), np.eye(4)), segments), node)
 
 
@@ -162,14 +162,14 @@ def _with_units(grid: Grid, node: Node) -> Grid:
 
 def read_volume(node: Node) -> Volume:
     """Read a scalar volume. The values are a copy, so the node may change or go while they are in use."""
-    grid, values = stored_voxels(node)
+    grid, values = _stored_voxels(node)
     volume = volume_in_world(Volume(node.GetName(), grid, values.copy(), node.GetID() or ""), node)
     return replace(volume, grid=_with_units(volume.grid, node))
 
 
 def read_grid(node: Node) -> Grid:
     """Return the grid of a volume node in the world."""
-    grid, matrix = stored_voxels(node)[0], world_matrix(node)
+    grid, matrix = _stored_voxels(node)[0], world_matrix(node)
     return read_volume(node).grid if matrix is None else _with_units(moved(grid, matrix, node.GetName()), node)
 
 
@@ -179,7 +179,7 @@ def _read_segments(node: Node, lattice: Grid) -> Segmentation:
     scan, matrix = reference_grid(stored), world_matrix(node)
     fallback = scan or (lattice if matrix is None else moved(lattice, np.linalg.pinv(matrix), name))
     if stored.GetSourceRepresentationName() != LABELMAP and stored.GetNumberOfSegments():
-        stored = rasterised(node, fallback)
+        stored = _rasterised(node, fallback)
         spacing = " x ".join(f"{length:.3g}" for length in fallback.spacing[::-1])
         notes = [f"Surfaces and contours were converted to voxels of {spacing} mm."]
     masks = segment_masks(stored)
@@ -206,7 +206,7 @@ def _world_grid(node: Node) -> Grid | None:
     if not is_segmentation(node):
         return read_grid(node).stored
     stored = node.GetSegmentation()
-    layers = layers_of(stored) if stored.GetSourceRepresentationName() == LABELMAP else {}
+    layers = _layers_of(stored) if stored.GetSourceRepresentationName() == LABELMAP else {}
     grid = next(map(image_grid, layers), None) or reference_grid(stored)
     return grid and moved(grid, matrix, node.GetName())
 
@@ -217,7 +217,7 @@ def _checked(node: Node) -> Node:
     return node
 
 
-def layers_of(segmentation: Any) -> dict[Any, list[str]]:
+def _layers_of(segmentation: Any) -> dict[Any, list[str]]:
     """Return each label map that has voxels, with the IDs of the segments that share it."""
     layers = defaultdict(list)
     for key, segment in segments_of(segmentation).items():
@@ -232,7 +232,7 @@ def segment_masks(segmentation: Any) -> dict[str, tuple[Grid, Mask] | None]:
     Each layer is read in place and once, where Slicer's own calls would copy all of it for every segment.
     """
     masks: dict[str, tuple[Grid, Mask] | None] = dict.fromkeys(segmentation.GetSegmentIDs())
-    for layer, keys in layers_of(segmentation).items():
+    for layer, keys in _layers_of(segmentation).items():
         labels, grid = voxels_of(layer), image_grid(layer)
         drawn = bounding_box(labels)
         values = [segmentation.GetSegment(key).GetLabelValue() for key in keys]
@@ -254,7 +254,7 @@ def _segment(segment: Any, mask: Mask) -> Segment:
     return Segment(name, mask, segment.GetColor(), tag_of(segment, TERMINOLOGY) or None, label)
 
 
-def stored_voxels(node: Node) -> tuple[Grid, NDArray]:
+def _stored_voxels(node: Node) -> tuple[Grid, NDArray]:
     """Return the grid of a volume node before its transform, and a view of its voxels."""
     if not (hasattr(node, "IsA") and node.IsA("vtkMRMLScalarVolumeNode")):
         raise ShapeOddsError(f"Expected a volume node, not {_description(node)}.")
@@ -274,13 +274,13 @@ def _description(node: Node) -> str:
     return f"'{node.GetName()}', which is a {node.GetClassName()}" if hasattr(node, "GetScene") else repr(node)
 
 
-def read_labels(node: Node) -> list[Segment]:
-    return _named(label_segments(stored_voxels(node)[1], node.GetName()), node)
+def _read_labels(node: Node) -> list[Segment]:
+    return _named(label_segments(_stored_voxels(node)[1], node.GetName()), node)
 
 
-def label_names(node: Node) -> list[Segment]:
+def _label_names(node: Node) -> list[Segment]:
     """Return the segments without their masks. The voxels are only read again once they have changed."""
-    values = stored_voxels(node)[1]
+    values = _stored_voxels(node)[1]
     changed = node.GetImageData().GetMTime()
     if _labels_seen.get(node.GetID(), (None,))[0] != changed:
         segments = [replace(segment, mask=Mask.empty()) for segment in label_segments(values, node.GetName())]
@@ -306,7 +306,7 @@ def _named(segments: list[Segment], node: Node) -> list[Segment]:
     return [named(segment) for segment in segments]
 
 
-def rasterised(node: Node, lattice: Grid) -> Any:
+def _rasterised(node: Node, lattice: Grid) -> Any:
     """Return a copy of a node's vtkSegmentation that has label maps, on `lattice` where they have to be made."""
     enable_conversions()
     copy = slicer.vtkSegmentation()
@@ -319,7 +319,7 @@ def rasterised(node: Node, lattice: Grid) -> Any:
             f"'{node.GetName()}' holds only {source.lower()}s, which Slicer converts with the SlicerRT extension. "
             "Install SlicerRT, or convert it to a binary labelmap in a Slicer that has it."
         )
-    if (block := bounds_of([node])) is not None:
+    if (block := _bounds_of([node])) is not None:
         check_size(covering_box(block, lattice).shape, f"'{node.GetName()}' as a label map")
     # A label map that the node already has may be on any grid that was once chosen for display.
     copy.RemoveRepresentation(LABELMAP)
@@ -332,7 +332,7 @@ def rasterised(node: Node, lattice: Grid) -> Any:
     return copy
 
 
-def bounds_of(nodes: Sequence[Node]) -> Grid | None:
+def _bounds_of(nodes: Sequence[Node]) -> Grid | None:
     """Return the bounds of the nodes' source data before any transform, as a grid of one voxel."""
     sources = [
         segment.GetRepresentation(node.GetSegmentation().GetSourceRepresentationName())
@@ -348,8 +348,8 @@ def bounds_of(nodes: Sequence[Node]) -> Grid | None:
     return Grid((1, 1, 1), to_world)
 
 
-def default_lattice(nodes: Sequence[Node]) -> Grid:
+def _default_lattice(nodes: Sequence[Node]) -> Grid:
     """Return cubic voxels of a round size that suit the largest of some segmentation nodes."""
-    sides = [max(block.spacing) for node in nodes if (block := bounds_of([node]))]
+    sides = [max(block.spacing) for node in nodes if (block := _bounds_of([node]))]
     spacing = float(f"{max(sides) / _VOXELS_ACROSS:.1g}") if sides else 1.0
     return Grid((1, 1, 1), np.diag([spacing, spacing, spacing, 1.0])[:, [2, 1, 0, 3]])

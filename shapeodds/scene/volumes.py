@@ -44,7 +44,7 @@ def add_segments(node: Node, segmentation: Segmentation, tags: dict[str, str] | 
         node.GetSegmentation().SetConversionParameter(
             GEOMETRY, geometry_string(segmentation.grid.stored, segmentation.scan)
         )
-    layers = {}
+    layers: dict[int, tuple[Any, int]] = {}
     for number, members in enumerate(_layer_members([each.mask for each in segmentation.segments])):
         masks = [segmentation.segments[index].mask for index in members]
         whole = [segmentation.grid.box] * (segmentation.scan is None and number == 0)

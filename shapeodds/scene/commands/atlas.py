@@ -62,7 +62,7 @@ def atlas_size_job(
     """
     store = atlas.Store(atlas.Cached.take(options).cache)
     atlas.CurveOptions(**options)
-    read, own_scene = atlases_from(volumes, segmentations, None, progress)
+    read, own_scene = _atlases_from(volumes, segmentations, None, progress)
     if (mrml_scene := own_scene or mrml_scene) is None:
         raise ShapeOddsError("Folders belong to no scene. Say where the result goes: mrml_scene=slicer.mrmlScene.")
 
@@ -113,7 +113,7 @@ def segment_job(
     store = atlas.Store(atlas.Cached.take(options).cache)
     atlas.Options(**options)
     mrml_scene, keep = scene_of([volume]), None if atlases is None else picked_names(atlases)
-    image, (read, _) = read_volume(volume), atlases_from(volumes, segmentations, keep, progress)
+    image, (read, _) = read_volume(volume), _atlases_from(volumes, segmentations, keep, progress)
 
     def compute(progress: Progress | None = None) -> Result:
         pilot = read(part(progress, 0, 0.02))
@@ -150,7 +150,7 @@ def pair_nodes(
     return [(volumes[image], segmentations[label]) for image, label in indices], notes
 
 
-def atlases_from(
+def _atlases_from(
     volumes: Source, segmentations: Source, keep: Sequence[str] | None, progress: Progress | None
 ) -> tuple[Callable[[Progress | None], atlas.Pilot], Scene | None]:
     """Return a function that gives the atlases without touching MRML, and their scene if they are nodes."""
