@@ -7,7 +7,7 @@ import slicer
 
 from shapeodds import scene
 from Testing.standin import running
-from Testing.standin.fixtures import cells
+from Testing.standin.fixtures import cells, opening
 
 
 def enter(module):
@@ -77,3 +77,10 @@ def test_the_error_curve_keeps_its_settings_and_answers_for_another_target():
     assert panel.ui.applyButton.enabled
     panel.ui.target.value = 0.9
     assert panel.logic.output("atlas-size").result.settings["target_error"] == 0.9
+
+
+def test_a_report_asks_for_a_new_run(tmp_path):
+    panel = enter("ShapeOddsConsensus")
+    with opening(tmp_path):
+        panel.ui.reportButton.click()
+    assert "Run it again" in panel.actions["reportButton"].outcome
