@@ -1,12 +1,11 @@
-"""The panels on large jobs, beside the same job on files: the CPU time and the longest freeze of each step.
+r"""The panels on large jobs, beside the same job on files: the CPU time and the longest freeze of each step.
 
 Slicer --no-splash --testing --additional-module-paths ShapeOddsConsensus ShapeOddsClustering ShapeOddsAtlasSize \
     --python-code "from Testing.benchmarks import panel; panel.main()"
 
-`main` takes the names of some parts. `python -m Testing.benchmarks.panel [PART...]` runs them in the stand-in.
+Run that from the checkout's root. `main` takes the names of some of the `PARTS`.
 """
 
-import sys
 import tempfile
 import time
 from functools import partial
@@ -14,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import qt
 import slicer
 
 from shapeodds import files, scene
@@ -27,8 +27,6 @@ ONE_CASE, STUDY, VALIDATE = range(3)
 
 def step(name, work):
     """Time `work` and the events that it leaves behind. A freeze is the CPU time in which no event was answered."""
-    import qt
-
     ticks, timer = [time.process_time()], qt.QTimer()
     timer.connect("timeout()", lambda: ticks.append(time.process_time()))
     timer.start(0)
@@ -57,7 +55,7 @@ def press(panel, button, answer=None):
 
 def pick(name, box, index):
     box.currentIndex = index
-    step(name, lambda: box.activated.emit(index) if hasattr(box.activated, "emit") else box.activated(index))
+    step(name, lambda: box.activated(index))
 
 
 def save_and_reopen(folder):
@@ -242,10 +240,3 @@ def main(*names, **size):
         with tempfile.TemporaryDirectory() as folder:
             PARTS[name](Path(folder), **size)
     slicer.mrmlScene.Clear()
-
-
-if __name__ == "__main__":
-    from Testing.standin import running
-
-    with running(["ShapeOddsConsensus", "ShapeOddsClustering", "ShapeOddsAtlasSize"]):
-        main(*sys.argv[1:])

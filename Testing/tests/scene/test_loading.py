@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import vtk
 from PIL import Image
 
 from shapeodds import ShapeOddsError, files, scene
@@ -48,7 +49,7 @@ def test_units_and_abstentions_survive_loading_and_saving(mrml, reopened, tmp_pa
 
 
 def shift(mrml, *moved):
-    transform = mrml.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    transform = mrml.AddNewNodeByClass("vtkMRMLTransformNode")
     transform.SetMatrixTransformToParent(nodes.matrix([[1, 0, 0, 4.3], [0, 1, 0, -3], [0, 0, 1, 0], [0, 0, 0, 1]]))
     for node in moved:
         node.SetAndObserveTransformNodeID(transform.GetID())
@@ -64,6 +65,10 @@ def test_an_export_overlays_the_raters_files_wherever_the_scene_has_moved_them(m
     expected = exported()
     shift(mrml, *raters)
     assert expected.any() and np.array_equal(exported(), expected)
+    output = scene.latest(mrml, "consensus")
+    raters[0].GetParentTransformNode().SetAndObserveTransformToParent(vtk.vtkThinPlateSplineTransform())
+    with pytest.raises(ShapeOddsError, match="warped"):
+        exports.exporting(output, tmp_path / "consensus.nrrd", "nrrd")
 
 
 def test_a_hardened_transform_brings_a_rater_into_another_frame_of_reference(mrml, tmp_path):
