@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from .. import solver
 from ..inputs import Box, Mask
 from ..progress import Progress, parts
-from .votes import Rating, Votes, count_votes, label_shares, masks_of
+from .votes import NOBODY, Drawing, Rating, Votes, count_votes, label_shares, masks_of
 
 FOLDS = 5
 """The customary number. Up to so many raters are held out one at a time."""
@@ -24,17 +25,17 @@ BATCH_VOXELS = 2**16
 
 def assign_folds(masks: Sequence[Mask]) -> list[list[int]]:
     """Return the indices in each fold. Raters are dealt out by volume, so that their order does not matter."""
-    return _fold_indices([[mask] for mask in masks])
+    return _fold_indices([[Drawing(mask)] for mask in masks])
 
 
 def _fold_indices(ratings: Sequence[Rating]) -> list[list[int]]:
-    keys: list = [tuple(mask.count if mask else -1 for mask in rating) for rating in ratings]
+    keys: list = [tuple(each.mask.count if each else -1 for each in rating) for rating in ratings]
     if len(set(keys)) < len(keys):
         # Equal volumes are told apart by agreement with the others, which no change of axes alters either.
         box = Box.around(mask.box for mask in masks_of(ratings))
         votes = count_votes(masks_of(ratings), box)
         for index, rating in enumerate(ratings):
-            masks = [mask for mask in rating if mask and mask.count]
+            masks = [mask for mask in masks_of([rating]) if mask.count]
             agreement = [int(votes[mask.box.within(box)][mask.voxels].sum(dtype=np.int64)) for mask in masks]
             keys[index] = keys[index], agreement, [(mask.box.start, mask.voxels.tobytes()) for mask in masks]
     order = sorted(range(len(ratings)), key=keys.__getitem__)
@@ -74,12 +75,11 @@ class Criterion:
     def moments(self) -> NDArray:
         """Return the means over the box of f, the mean mask, and of f (1 - f), which disagreement and blur add to."""
 
-        def summed(counts: NDArray, raters: int) -> list[float]:
-            mean = np.divide(counts, max(raters, 1), dtype=np.float32)
+        def summed(counts: NDArray, voters: NDArray) -> list[float]:
+            mean = np.divide(counts, voters, dtype=np.float32)
             return [float(mean.sum()), max(float(np.vdot(mean, 1 - mean)), 0)]
 
-        structures = zip(self.total.counts, self.total.drew, strict=True)
-        sums = [own for counts, drew in structures for own in solver.in_slabs(partial(summed, raters=drew), counts)]
+        sums = solver.in_slabs(summed, *np.broadcast_arrays(self.total.counts, np.maximum(self.total.voters, NOBODY)))
         return np.sum(sums, axis=0) / self.size
 
     def area(self) -> float:
@@ -91,16 +91,15 @@ class Criterion:
         return faces / self.total.raters / self.size
 
     def coarser(self, spacing: float) -> Criterion:
-        coarse = [solver.coarsen(fold.counts, self.spacing, spacing) for fold in self.folds]
-        folds = [replace(fold, counts=votes) for fold, (votes, _) in zip(self.folds, coarse, strict=True)]
-        total = replace(self.total, counts=np.sum([fold.counts for fold in folds], axis=0))
-        return Criterion(folds, total, coarse[0][1], self.exclusive)
+        shape, steps = solver.coarser(self.shape, self.spacing, spacing)
+        folds = [fold.changed(partial(solver.coarsen, shape=(len(fold.counts), *shape))) for fold in self.folds]
+        return Criterion(folds, sum(folds[1:], folds[0]), steps, self.exclusive)
 
     def fields(self, smoothness: float, starts: NDArray | None, progress: Progress) -> Iterator[NDArray]:
         """Yield the log-odds that each fold's other raters give, stacked on a first axis even if there is one map."""
         trainings = [self.total - fold for fold in self.folds]
         if not self.exclusive and self.total.counts.size < BATCH_VOXELS:
-            means = np.concatenate([each.mean() for each in trainings])
+            means = np.concatenate([each.mean(self.total) for each in trainings])
             stiffness = np.repeat([smoothness / each.raters for each in trainings], len(self.total.counts))
             start = None if starts is None else starts.reshape(means.shape)
             solver.solve_each(means, self.spacing, stiffness, start=start, tolerance=None, progress=progress, out=means)
@@ -108,21 +107,28 @@ class Criterion:
             return
         for at, (training, step) in enumerate(zip(trainings, parts(progress, [1] * len(trainings)), strict=True)):
             solve = solver.solve_labels if self.exclusive else solver.solve_each
-            shares = label_shares(training.mean()) if self.exclusive else training.mean()
+            shares = label_shares(training.mean(self.total)) if self.exclusive else training.mean(self.total)
             start = None if starts is None else starts[at]
             yield solve(shares, self.spacing, smoothness / training.raters, start=start, tolerance=None, progress=step)
 
     def score(self, fields: Iterable[NDArray]) -> float:
         """Return the mean over folds of a held-out rater's negative log-likelihood, in nats."""
-        return float(np.mean(list(map(self.nll, fields, self.folds))))
+        return float(np.mean([self.nll(field, fold) for fold, field in enumerate(fields)]))
 
-    def nll(self, field: NDArray, fold: Votes) -> float:
-        held_out = fold.mean()
+    def nll(self, field: NDArray, fold: int, at: tuple = ()) -> float:
+        """Return a fold's score in a part of the box. A voxel counts if both it and the others had a vote there."""
+        held_out, weights = self.folds[fold].changed(itemgetter(at)), None
+        kept = np.flatnonzero(held_out.drew)
+        if self.total.abstained is not None:
+            others = self.total.changed(itemgetter(at)).voters - held_out.voters
+            drew = replace(held_out, abstained=None).voters
+            weights = held_out.voters / np.maximum(drew, 1) * others.clip(0, 1)
         if not self.exclusive:
-            return solver.negative_log_likelihood(field, held_out)
+            return solver.negative_log_likelihood(field, held_out.mean(), weights)
         # A structure that the whole fold left out counts as its background.
-        kept = np.flatnonzero(fold.drew)
         background = np.logaddexp.reduce(np.delete(field, kept + 1, axis=0), keepdims=True)
         return solver.label_negative_log_likelihood(
-            np.concatenate([background, field[kept + 1]]), label_shares(held_out[kept])
+            np.concatenate([background, field[kept + 1]]),
+            label_shares(held_out.mean()[kept]),
+            1 if weights is None else weights[kept].min(axis=0),
         )

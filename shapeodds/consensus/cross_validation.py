@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ MIN_SPREAD = 0.45
 """That will do if the raters' disagreement is at least this many times the blur that it adds..."""
 MAX_LOST = 0.5
 """...and the detail that it cannot hold, such as a thin wall, is at most this share of the disagreement..."""
-MAX_SPACINGS = 7.6, 4.5
+MAX_SPACINGS = 6.5, 4.5
 """...and a doubled or a wider spacing turns out at most so many fourth roots of the best lambda / N."""
 
 # The bracketing of the minimum, in log lambda.
@@ -110,8 +111,8 @@ class Trial(NamedTuple):
 class CoarseSearch:
     """The criterion on as coarse a lattice as still tells the raters apart, which makes the search cheap."""
 
-    best: list[Trial]
-    """The trials on that lattice with the lowest scores."""
+    trials: list[Trial]
+    """The one or two on that lattice with the lowest scores."""
 
     def __init__(self, full: Criterion) -> None:
         self.full, raters = full, full.total.raters
@@ -132,14 +133,16 @@ class CoarseSearch:
             return level.score(level.fields(smoothness, None, progress))
         fields = np.array(list(level.fields(smoothness, self._starts(smoothness) if warm else None, progress)))
         score = level.score(fields) * self.full.size / level.size
-        self.best = sorted([*self.best, Trial(score, smoothness, fields)], key=lambda trial: trial.score)[: 1 + warm]
+        self.trials = sorted([*self.trials, Trial(score, smoothness, fields)], key=lambda trial: trial.score)[
+            : 1 + warm
+        ]
         return score
 
     def _starts(self, smoothness: float) -> NDArray | None:
         """Return the folds' maps as the best trials predict them, if those are near."""
-        if not self.best or abs(math.log(smoothness / self.best[0].smoothness)) > MAX_BRACKET:
+        if not self.trials or abs(math.log(smoothness / self.trials[0].smoothness)) > MAX_BRACKET:
             return None
-        first, second = self.best[0], self.best[-1]
+        first, second = self.trials[0], self.trials[-1]
         scale, other = (np.float32((first.smoothness / each) ** FLATTENING) for each in (smoothness, second.smoothness))
         if abs(scale - 1) < 2 * abs(other - 1):
             return first.fields + (second.fields - first.fields) * ((scale - 1) / (other - 1))
@@ -158,13 +161,13 @@ class CoarseSearch:
         full, level, middle = self.full, self.level, len(self.full.folds) // 2
         if level is full:
             return 0.0
-        field, fold = self.best[0].fields[middle], full.folds[middle]
-        exact = solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, fold.at(at)))
-        return level.nll(field, level.folds[middle]) * full.size / level.size - sum(exact)
+        field = self.trials[0].fields[middle]
+        exact = solver.with_refined(field, (len(field), *full.shape), lambda own, at: full.nll(own, middle, at))
+        return level.nll(field, middle) * full.size / level.size - sum(exact)
 
     def _use(self, spacing: float) -> None:
         """Take the lattice with a spacing, or the first finer one that will do."""
-        self.spacing, self.level, self.best = spacing, self.full, []
+        self.spacing, self.level, self.trials = spacing, self.full, []
         if spacing and self.full.size >= SMALL_VOXELS:
             self.level = self.full.coarser(spacing)
             blurred = self.disagreement < MIN_SPREAD * max(self.level.moments()[1] - self.variance, 1e-12)
@@ -176,7 +179,7 @@ class CoarseSearch:
         votes = self.full.total
 
         def wrong(mean: NDArray, at: tuple) -> int:
-            mean -= votes.at(at).mean()
+            mean -= votes.changed(itemgetter(at)).mean()
             return int(np.count_nonzero(abs(mean) > 0.5))
 
         return sum(solver.with_refined(self.level.total.mean(), votes.counts.shape, wrong)) / self.full.size

@@ -224,7 +224,7 @@ def _notes(structures: Sequence[Masks], model: Model, *, searched: bool, cropped
     if not filled:
         return []
     votes = count_votes(masks, drawn)
-    most, empty = int(votes.max()), len(masks) - len(filled)
+    most, empty, complete = int(votes.max()), len(masks) - len(filled), not any(model.abstained)
     identical = all(mask.count == union(list(own.values())).count for own in structures for mask in own.values())
     thick = np.greater(box.shape, 1)
     at_edge = np.equal(drawn.start, box.start) | np.equal(drawn.stop, box.stop)
@@ -237,9 +237,11 @@ def _notes(structures: Sequence[Masks], model: Model, *, searched: bool, cropped
         f"{empty} of {len(masks)} masks {'is' if empty == 1 else 'are'} empty, which counts as a vote that the "
         "structure is absent.": empty > 0,
         "The raters' masks are disjoint: no two share a voxel. Check that they drew the same structure.": (
-            len(filled) > 1 and most == 1
+            len(filled) > 1 and most == 1 and complete
         ),
-        "No voxel was drawn by every rater. Check that they drew the same structure.": 1 < most < len(filled),
+        "No voxel was drawn by every rater. Check that they drew the same structure.": (
+            1 < most < len(filled) and complete
+        ),
         "The structure reaches the edge of the scan, and is taken to go on beyond it.": (
             cropped and (at_edge & thick).any()
         ),

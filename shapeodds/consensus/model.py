@@ -19,7 +19,7 @@ from .cross_validation import Curve, search_smoothness
 from .matching import Masks
 from .objects import Object, find_objects, whole
 from .presence import Presence
-from .votes import label_shares
+from .votes import Drawing, label_shares
 from .working_box import equivalent_radius, islands
 
 MAX_STIFFNESS = 2e-3
@@ -46,6 +46,8 @@ class Model:
     structures: Sequence[Sequence[Object]]
     box: Box
     spacing: tuple[float, ...]
+    abstained: Sequence[Masks]
+    """Of each structure, where raters gave no vote."""
     joint: Sequence[Sequence[Object]]
     """Of each structure, the objects that are solved together, with the multinomial model if there are several."""
     islands: Sequence[Box] = ()
@@ -64,13 +66,14 @@ class Model:
         crop: bool = True,
     ) -> Model:
         """Return the model of each structure's masks, on their working `box`."""
-        given, raters = list(zip(masks, abstained or [{}] * len(masks), strict=True)), sorted(set().union(*masks))
+        abstained = abstained or [{}] * len(masks)
+        given, raters = list(zip(masks, abstained, strict=True)), sorted(set().union(*masks))
         if by_object and crop:
             structures = [find_objects(own, spacing, box, silent) for own, silent in given]
-            return Model(raters, structures, box, tuple(spacing), [[]] * len(masks))._with_joint_map()
+            return Model(raters, structures, box, tuple(spacing), abstained, [[]] * len(masks))._with_joint_map()
         structures = [[whole(own, box, silent)] for own, silent in given]
         boxes = islands([mask for own in masks for mask in own.values()], spacing, box) if crop else [box]
-        return Model(raters, structures, box, tuple(spacing), structures, boxes, plain=True)
+        return Model(raters, structures, box, tuple(spacing), abstained, structures, boxes, plain=True)
 
     def _with_joint_map(self) -> Model:
         """Let exclusive structures share one multinomial map of the objects that the usual raters drew."""
@@ -102,7 +105,8 @@ class Model:
         """Return the smoothness and its criterion. Only outlines count, so that a miss cannot flatten the map."""
         criteria, joint = [], _flat(self.joint)
         if len(raters := _raters(joint)) > 1:
-            ratings = [[_drawn_by(rater, objects) for objects in self.joint if objects] for rater in raters]
+            rows = [each for each in zip(self.joint, self.abstained, strict=True) if each[0]]
+            ratings = [[_drawn_by(rater, objects, silent) for objects, silent in rows] for rater in raters]
             criteria = Criterion.on(self.islands, ratings, self.spacing, len(ratings[0]) > 1)
         outlined = [each for each in _flat(self.structures) if len(each.masks) > 1]
         counted = self._sizeable([each for each in outlined if each.kept] or outlined)
@@ -110,10 +114,10 @@ class Model:
         chosen = chosen[:: math.ceil(len(chosen) / SEARCHED_OBJECTS) or 1]
         by_raters = defaultdict(list)
         for each in chosen:
-            by_raters[len(_complete_masks(each))].append(each)
+            by_raters[len(each.masks)].append(each)
         for batch in (batch for objects in by_raters.values() for batch in self._batches(objects)):
-            rows = [[_shifted(mask, box) for mask in _complete_masks(each)] for (each,), box in batch]
-            criteria += Criterion.on([Box.of(batch[0][1].shape)], list(zip(*rows, strict=True)), self.spacing, False)
+            by_size = list(zip(*(_drawings(each, box) for (each,), box in batch), strict=True))
+            criteria += Criterion.on([Box.of(batch[0][1].shape)], by_size, self.spacing, False)
         if not criteria:
             return max(self._max_smoothness(each) for each in _flat(self.structures)) / 4, None
         limits = [
@@ -126,7 +130,9 @@ class Model:
 
     def fields(self, smoothness: float, progress: Progress | None) -> NDArray[np.float32]:
         """Return each structure's log-odds on the box, stacked. Where nothing is solved they are minus infinity."""
-        presence = [Presence(objects) for objects in self.structures]
+        presence, voxel = [Presence(objects) for objects in self.structures], min(self.spacing) ** 4
+        # Past these the map no longer changes, but the arithmetic overflows.
+        smoothness = min(max(smoothness, 1e-20 * voxel), 1e30 * voxel)
         rows = [row for row, objects in enumerate(self.joint) if objects]
         boxes = self.islands if rows else []
         separate = [(row, *each) for row in range(len(presence)) for each in self._separate(row, smoothness)]
@@ -233,19 +239,21 @@ def _raters(objects: Iterable[Object]) -> list[int]:
     return sorted({rater for each in objects for rater in each.masks})
 
 
-def _drawn_by(rater: int, objects: Sequence[Object]) -> Mask | None:
+def _drawn_by(rater: int, objects: Sequence[Object], abstained: Masks) -> Drawing | None:
     masks = [each.masks[rater] for each in objects if rater in each.masks]
-    return union(masks) if masks else None
+    return Drawing(union(masks), abstained.get(rater)) if masks else None
 
 
-def _complete_masks(each: Object) -> list[Mask]:
-    """Return an object's masks by size, without those that abstain on part of it unless too few would be left."""
-    complete = [mask for rater, mask in each.masks.items() if rater not in each.abstained]
-    return sorted(complete if len(complete) > 1 else each.masks.values(), key=lambda mask: (mask.count, mask.box.start))
+def _drawings(each: Object, box: Box) -> list[Drawing]:
+    """Return an object's drawings by size, in the indices of a box."""
 
+    def within(mask: Mask) -> Mask:
+        return Mask(mask.voxels, mask.box.shifted(np.negative(box.start)))
 
-def _shifted(mask: Mask, origin: Box) -> Mask:
-    return Mask(mask.voxels, mask.box.shifted(np.negative(origin.start)))
+    raters = sorted(each.masks, key=lambda rater: (each.masks[rater].count, each.masks[rater].box.start))
+    return [
+        Drawing(within(each.masks[at]), within(each.abstained[at]) if at in each.abstained else None) for at in raters
+    ]
 
 
 def _means(batch: Batch) -> NDArray[np.float32]:

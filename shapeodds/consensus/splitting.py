@@ -66,8 +66,9 @@ def _hangs_on(group: Components, other: Masks) -> bool:
 def _satellite(group: Components, masks: Masks) -> Masks:
     """Return what raters drew of a small thing beside a larger one, which one of them drew apart and not all drew."""
     apart = [piece for pieces in group.values() for piece in pieces if len(pieces) > 1 and piece.count >= MIN_SATELLITE]
-    for piece in sorted(apart, key=lambda piece: (-piece.count, piece.box.start)):
-        drawers = [rater for rater, mask in masks.items() if 2 * shared(mask, piece) >= piece.count]
+    overlaps = {piece: {rater: shared(mask, piece) for rater, mask in masks.items()} for piece in apart}
+    for piece in sorted(apart, key=lambda piece: (-piece.count, -sum(overlaps[piece].values()), piece.box.start)):
+        drawers = [rater for rater, count in overlaps[piece].items() if 2 * count >= piece.count]
         if len(drawers) < 2 or len(drawers) == len(masks) or 2 * piece.count > max(masks[at].count for at in drawers):
             continue
         around = piece.box.grown(2)

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..inputs import Box, Mask
 
-Rating = Sequence[Mask | None]
-"""One rater's mask of each structure, or None for a structure that the rater left out."""
+NOBODY = 1e-3
+"""So few voters are the rounding of a coarser lattice."""
+
+
+class Drawing(NamedTuple):
+    """One rater's mask of a structure, and where that rater gave no vote."""
+
+    mask: Mask
+    abstained: Mask | None = None
+
+
+Rating = Sequence[Drawing | None]
+"""One rater's drawing of each structure, or None for a structure that the rater left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,31 +33,56 @@ class Votes:
     counts: NDArray
     drew: NDArray[np.int_]
     raters: int
+    abstained: NDArray | None = None
+    """How many of those who drew it gave no vote at each voxel, if any."""
 
     @staticmethod
     def of(ratings: Sequence[Rating], box: Box) -> Votes:
-        structures = [[mask for mask in masks if mask] for masks in zip(*ratings, strict=True)]
-        votes = np.zeros((len(structures), *box.shape), np.min_scalar_type(len(ratings)))
-        for own, masks in zip(votes, structures, strict=True):
-            add_votes(own, masks, box)
-        return Votes(votes, np.array([len(masks) for masks in structures]), len(ratings))
+        structures = [[each for each in drawings if each] for drawings in zip(*ratings, strict=True)]
+        dtype, shape = np.min_scalar_type(len(ratings)), (len(structures), *box.shape)
+        counts, abstained = np.zeros(shape, dtype), np.zeros(shape, dtype)
+        for row, drawings in enumerate(structures):
+            add_votes(counts[row], [each.mask for each in drawings], box)
+            add_votes(abstained[row], [each.abstained for each in drawings if each.abstained], box)
+        some = any(each.abstained for drawings in structures for each in drawings)
+        return Votes(counts, np.array(list(map(len, structures))), len(ratings), abstained if some else None)
 
-    def mean(self) -> NDArray[np.float32]:
-        """Return each structure's mean mask, over the raters who drew it."""
-        drew = np.maximum(self.drew, 1).reshape(-1, *[1] * (self.counts.ndim - 1))
-        mean = np.divide(self.counts, drew, dtype=np.float32)
+    @property
+    def voters(self) -> NDArray[np.float32]:
+        """How many had a vote, in a shape that broadcasts against `counts`."""
+        drew = self.drew.reshape(-1, *[1] * (self.counts.ndim - 1)).astype(np.float32)
+        return drew if self.abstained is None else drew - self.abstained
+
+    def mean(self, otherwise: Votes | None = None) -> NDArray[np.float32]:
+        """Return each structure's mean mask. Where nobody had a vote it is 0, or the mean of other votes."""
+        voters = self.voters
+        mean = np.divide(self.counts, np.maximum(voters, NOBODY), dtype=np.float32)
+        if otherwise and self.abstained is not None:
+            np.copyto(mean, otherwise.mean(), where=voters <= NOBODY)
         return mean.clip(0, 1, mean)
 
-    def at(self, index: tuple) -> Votes:
-        """Return the votes in a part of the box."""
-        return Votes(self.counts[index], self.drew, self.raters)
+    def changed(self, change: Callable[[NDArray], NDArray]) -> Votes:
+        """Return the votes in a part of the box or on another lattice, as `change` makes that of an array."""
+        abstained = None if self.abstained is None else change(self.abstained)
+        return replace(self, counts=change(self.counts), abstained=abstained)
+
+    def __add__(self, other: Votes) -> Votes:
+        return self._combined(other, np.add)
 
     def __sub__(self, other: Votes) -> Votes:
-        return Votes(self.counts - other.counts, self.drew - other.drew, self.raters - other.raters)
+        return self._combined(other, np.subtract)
+
+    def _combined(self, other: Votes, how: np.ufunc) -> Votes:
+        abstained = self.abstained
+        if other.abstained is not None:
+            abstained = how(0 if abstained is None else abstained, other.abstained)
+        return Votes(
+            how(self.counts, other.counts), how(self.drew, other.drew), int(how(self.raters, other.raters)), abstained
+        )
 
 
 def masks_of(ratings: Sequence[Rating]) -> list[Mask]:
-    return [mask for rating in ratings for mask in rating if mask]
+    return [each.mask for rating in ratings for each in rating if each]
 
 
 def count_votes(masks: Sequence[Mask], box: Box, most: int | None = None) -> NDArray[np.unsignedinteger]:

@@ -79,25 +79,25 @@ class Multinomial(Bernoulli):
         return direction
 
 
-def negative_log_likelihood(log_odds: NDArray, mean: NDArray) -> float:
+def negative_log_likelihood(log_odds: NDArray, mean: NDArray, weights: NDArray | None = None) -> float:
     """Return the negative log-likelihood in nats of a mask, or its mean over the masks whose mean is given."""
-    return sum(in_slabs(_negative_log_likelihood, *np.broadcast_arrays(log_odds, mean)))
+    arrays = (log_odds, mean) if weights is None else (log_odds, mean, weights)
+    return sum(in_slabs(_negative_log_likelihood, *np.broadcast_arrays(*arrays)))
 
 
-def _negative_log_likelihood(log_odds: NDArray, mean: NDArray) -> float:
+def _negative_log_likelihood(log_odds: NDArray, mean: NDArray, weights: NDArray | None = None) -> float:
     # Written as a sum of non-negative terms, so that nothing cancels in single precision.
-    softplus = np.maximum(-abs(log_odds), -SATURATED)
-    np.log1p(np.exp(softplus, softplus), softplus)
-    wrong = np.subtract(log_odds > 0, mean, dtype=softplus.dtype)
-    wrong *= log_odds
-    return float(softplus.sum()) + float(wrong.sum())
+    terms = np.maximum(-abs(log_odds), -SATURATED)
+    np.log1p(np.exp(terms, terms), terms)
+    terms += np.subtract(log_odds > 0, mean, dtype=terms.dtype) * log_odds
+    return float((terms if weights is None else terms * weights).sum())
 
 
-def label_negative_log_likelihood(fields: NDArray, means: NDArray) -> float:
+def label_negative_log_likelihood(fields: NDArray, means: NDArray, weights: NDArray | float = 1) -> float:
     """Return `negative_log_likelihood` for exclusive labels, stacked on a first axis."""
     below = fields.max(axis=0) - fields
-    softplus = np.log(np.exp(-below.clip(0, SATURATED)).sum(axis=0))
-    return float(softplus.sum(dtype=np.float64) + (means * below).sum(dtype=np.float64))
+    terms = np.log(np.exp(-below.clip(0, SATURATED)).sum(axis=0)) + (means * below).sum(axis=0)
+    return float((terms * weights).sum(dtype=np.float64))
 
 
 def bending(log_odds: NDArray, spacing: Sequence[float]) -> float:

@@ -78,7 +78,7 @@ def solve_each(
     fields = np.empty(means.shape, np.float32) if out is None else out
     each, size = np.broadcast_to(stiffness, len(means)), max(1, 2 * SLAB_VOXELS // means[0].size)
     runs = pairwise([0, *np.flatnonzero(np.diff(each)) + 1, len(each)])
-    batches = [slice(first, min(first + size, stop)) for start, stop in runs for first in range(start, stop, size)]
+    batches = [slice(first, min(first + size, stop)) for begin, stop in runs for first in range(begin, stop, size)]
     for batch, step in zip(batches, parts(progress, [batch.stop - batch.start for batch in batches]), strict=True):
         starts = None if start is None else start[batch]
         _minimise(Bernoulli(), means[batch], spacing, each[batch.start], starts, tolerance, step, fields[batch])
@@ -134,7 +134,8 @@ def _minimise(
     with ThreadPool(lambda: report(done, "Fitting the map")) as pool:
         mean, start = means.swapaxes(0, MAPS), None if start is None else start.swapaxes(0, MAPS)
         grid = Lattice(mean.shape, [steps[0], math.inf, *steps[1:]], pool)
-        widest, last_step = widest_spacing(grid, stiffness), APPROXIMATE_STEP if start is None else WARM_STEP
+        widest = widest_spacing(grid, stiffness / model.diagonal_scale)
+        last_step = APPROXIMATE_STEP if start is None else WARM_STEP
         while True:
             problem = Problem(grid, mean, model, 1 / min(stiffness, MAX_STIFFNESS * max(widest, 1) ** 4))
             layers = problem.first_guess(widest, start, rough=tolerance is None)
@@ -156,11 +157,10 @@ def _descend(
         if not math.isfinite(history[-1].rms):
             break
         if tolerance is None:
-            if history[-1].rms <= last_step:
-                return layers, 0.0
-            continue
-        solved = _estimated_error(history, MAX_BAND_RATE if layers[1:] else MAX_RATE) <= tolerance
-        steepness = problem.steepness(layers[0]) if solved or count == 1 else 0.0
+            solved, steepness = history[-1].rms <= last_step, 0.0
+        else:
+            solved = _estimated_error(history, MAX_BAND_RATE if layers[1:] else MAX_RATE) <= tolerance
+            steepness = problem.steepness(layers[0]) if solved or count == 1 else 0.0
         if solved or steepness > 1:
             return layers, steepness
         if count == MAX_BAND_ITERATIONS and layers[1:]:

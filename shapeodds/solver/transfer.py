@@ -62,11 +62,16 @@ def resize(field: NDArray, shape: tuple[int, ...], kernel: Kernel, pool: ThreadP
     return resized
 
 
-def coarsen(maps: NDArray, spacing: Sequence[float], least: float) -> tuple[Field, tuple[float, ...]]:
-    """Return maps, stacked on a first axis, averaged onto a lattice of about the `least` spacing, and its own."""
+def coarser(shape: Sequence[int], spacing: Sequence[float], least: float) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """Return the shape and the spacing of the same extent, with no axis finer than about `least`."""
+    lattice = Lattice(shape, spacing, ThreadPool()).coarser(least)
+    return lattice.shape, lattice.spacing
+
+
+def coarsen(field: NDArray, shape: tuple[int, ...]) -> Field:
+    """Average a field onto a coarser lattice."""
     with ThreadPool() as pool:
-        coarse = Lattice(maps.shape, [math.inf, *spacing], pool).coarser(least)
-        return resize(maps, coarse.shape, overlap, pool), coarse.spacing[1:]
+        return resize(field, shape, overlap, pool)
 
 
 def refine(field: NDArray, shape: tuple[int, ...]) -> Field:

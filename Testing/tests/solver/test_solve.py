@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from shapeodds import Cancelled, ConvergenceError, solver
 from shapeodds.solver import lattice, layers
+from shapeodds.solver.conjugate_gradient import ConjugateGradient, Step
 from Testing import direct
 from Testing.benchmarks.harness import organ, smooth_noise
 
@@ -131,11 +132,12 @@ def test_several_maps_share_a_band(bands):
     assert {band.shape[1] for band in bands} == {2, 3}
 
 
-def test_a_band_that_stalls_hands_over_to_the_whole_lattice(bands, monkeypatch):
+@pytest.mark.parametrize(("tolerance", "allowed"), [(solver.TOLERANCE, 1e-3), (None, 0.05)])
+def test_a_band_that_stalls_hands_over_to_the_whole_lattice(bands, monkeypatch, tolerance, allowed):
     mean = placed(organ((24, 24), apart=1.0, knots=4), (120, 110), (30, 30)).mean(axis=0)
-    expected = solver.sigmoid(solver.solve(mean, (1, 1), 0.1))
-    monkeypatch.setattr(sys.modules["shapeodds.solver.solve"], "MAX_BAND_ITERATIONS", 2)
-    assert error(solver.solve(mean, (1, 1), 0.1), expected) < 1e-3
+    expected, step = solver.sigmoid(solver.solve(mean, (1, 1), 0.1)), ConjugateGradient.step
+    monkeypatch.setattr(ConjugateGradient, "step", lambda self: Step(1, 1) if self.terms[1:] else step(self))
+    assert error(solver.solve(mean, (1, 1), 0.1, tolerance=tolerance), expected) < allowed
 
 
 @pytest.mark.parametrize("axis", range(3))
@@ -182,11 +184,14 @@ def test_a_smooth_map_on_a_coarser_lattice_reaches_the_direct_solution(
 def test_smooth_labels_and_thick_slices_reach_the_direct_solution_on_a_coarser_lattice(solved_on):
     maps = [mask * (1 + (np.arange(56) > 27 + at)) for at, mask in enumerate(organ((60, 56), apart=2, knots=4))]
     means = np.array([np.equal(maps, label).mean(axis=0) for label in range(3)])
-    found = solver.softmax(solver.solve_labels(means, (1, 1), 30), 0)
-    assert abs(found - direct.labels(means, (1, 1), 30)).max() < 1e-3
+    found = solver.softmax(solver.solve_labels(means, (1, 1), 40), 0)
+    assert abs(found - direct.labels(means, (1, 1), 40)).max() < 1e-3
+    speckle = np.random.default_rng(0).integers(0, 2, (90, 100))
+    two = solver.softmax(solver.solve_labels(np.array([1 - speckle, speckle]), (1, 1), 25), 0)
+    assert abs(two[1] - direct.binary(speckle, (1, 1), 25)).max() < 1e-3
     mean = mean_mask((3, 24, 60))
     assert error(solver.solve(mean, (4, 1, 1), 60), direct.binary(mean, (4, 1, 1), 60)) < 1e-3
-    assert [wider for _, wider in solved_on] == [True, True]
+    assert [wider for _, wider in solved_on] == [True, True, True]
     assert solved_on[-1][0][0] == 3
 
 
