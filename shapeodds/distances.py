@@ -50,6 +50,9 @@ def nearest_voxels(
     """Do what `nearest` does, several times faster, for voxels' indices. The targets must be in the array's order."""
     if len(points) * len(targets) <= MAX_PAIRS:
         return nearest(points * spacing, targets * spacing, progress, limit)
+    if (thick := np.ptp(points, axis=0) + np.ptp(targets, axis=0) + abs(points[0] - targets[0]) > 0).sum() == 2:
+        # A picture is one slice, and the rows of other slices hold nothing.
+        points, targets, spacing = points[:, thick], targets[:, thick], np.compress(thick, spacing).tolist()
     reach = min(REACH * min(spacing), limit)
     distances, indices = _search_lattice(points, targets, tuple(spacing), reach, part(progress))
     if reach < limit and len(far := np.flatnonzero(np.isinf(distances))):

@@ -28,7 +28,7 @@ MIN_STIFFNESS = 1e-4
 # 1.5% of the best.
 SMALL_VOXELS, CHEAP_VOXELS = 50_000, 15_000
 """A box this small is searched as it is. A lattice of fewer voxels than the second number would save nothing."""
-SPACING, SPACING_WIDTHS = 3, 12
+SPACING_ROOTS, SPACING_WIDTHS = 3, 12
 """Otherwise the spacing is doubled, or raised to so many fourth roots of the expected lambda / N, but to no more than
 so many widths of the disputed zone."""
 MIN_SPREAD = 0.45
@@ -123,7 +123,7 @@ class CoarseSearch:
         stiffness = _expected_stiffness(width, len(steps) * volume / area, raters) if width else 0.0
         self.guess = stiffness * (raters - 1)
         cheap = (full.size * math.prod(steps) / CHEAP_VOXELS) ** (1 / len(steps))
-        self._use(max(2 * full.voxel, min(SPACING * stiffness**0.25, SPACING_WIDTHS * width, cheap)))
+        self._use(max(2 * full.voxel, min(SPACING_ROOTS * stiffness**0.25, SPACING_WIDTHS * width, cheap)))
 
     def score(self, smoothness: float, progress: Progress) -> float:
         level = self.level

@@ -84,7 +84,7 @@ def lies_near(piece: Mask, other: Mask, reach: NDArray, share: float) -> bool:
     close = piece.box & other.box.grown(reach.astype(int))
     if np.count_nonzero(piece.on(close)) < needed:
         return False
-    window = close.grown(reach.astype(int))
+    window = Box.around([close, close.grown(reach.astype(int)) & other.box])
     if not (inside := other.on(window)).any():
         return False
     distances = scipy.ndimage.distance_transform_edt(~inside, 1 / reach)
