@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from operator import itemgetter
 
@@ -45,7 +45,6 @@ def _fold_indices(ratings: Sequence[Rating]) -> list[list[int]]:
 @dataclass(frozen=True, eq=False)
 class Criterion:
     folds: list[Votes]
-    total: Votes
     spacing: tuple[float, ...]
     exclusive: bool
 
@@ -54,10 +53,12 @@ class Criterion:
         boxes: Sequence[Box], ratings: Sequence[Rating], spacing: Sequence[float], exclusive: bool
     ) -> list[Criterion]:
         folds = [[ratings[index] for index in fold] for fold in _fold_indices(ratings)]
-        return [
-            Criterion([Votes.of(fold, box) for fold in folds], Votes.of(ratings, box), tuple(spacing), exclusive)
-            for box in boxes
-        ]
+        counted = ([Votes.of(fold, box, len(ratings)) for fold in folds] for box in boxes)
+        return [Criterion(own, tuple(spacing), exclusive) for own in counted]
+
+    @cached_property
+    def total(self) -> Votes:
+        return sum(self.folds[1:], self.folds[0])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,7 +94,7 @@ class Criterion:
     def coarser(self, spacing: float) -> Criterion:
         shape, steps = solver.coarser(self.shape, self.spacing, spacing)
         folds = [fold.changed(partial(solver.coarsen, shape=(len(fold.counts), *shape))) for fold in self.folds]
-        return Criterion(folds, sum(folds[1:], folds[0]), steps, self.exclusive)
+        return Criterion(folds, steps, self.exclusive)
 
     def fields(self, smoothness: float, starts: NDArray | None, progress: Progress) -> Iterator[NDArray]:
         """Yield the log-odds that each fold's other raters give, stacked on a first axis even if there is one map."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import ShapeOddsError
-from ..inputs import Box, Mask, as_label_masks, as_masks, as_spacing, check_label_values, union
+from ..inputs import Box, Mask, as_label_masks, as_masks, as_spacing, check_label_values, shared, union
 from ..options import ByObject, Smoothed, Thresholded
 from ..progress import Progress, part, parts
 from .fit import Fit, LabelFit
@@ -162,9 +163,9 @@ def fit_labels(
         smoothness, curve = model.cross_validate(part(progress, 0, SEARCH_SHARE))
         notes, progress = notes + (curve.notes if curve else []), part(progress, SEARCH_SHARE, 1)
     field, extent = model.fields(smoothness, progress), output_extent(masks, box, view, scan)
-    shared = box, view, extent, model, float(smoothness), curve, notes
-    fits = [Fit(own, *shared, objects=objects) for own, objects in zip(field, model.structures, strict=True)]
-    joint = LabelFit(field, *shared, labels=list(range(len(fits) + 1)), fits=partition(fits))
+    common = box, view, extent, model, float(smoothness), curve, notes
+    fits = [Fit(own, *common, objects=objects) for own, objects in zip(field, model.structures, strict=True)]
+    joint = LabelFit(field, *common, labels=list(range(len(fits) + 1)), fits=partition(fits))
     part(progress)(1.0, "Fitting the map")
     return joint
 
@@ -225,7 +226,8 @@ def _notes(structures: Sequence[Masks], model: Model, *, searched: bool, cropped
         return []
     votes = count_votes(masks, drawn)
     most, empty, complete = int(votes.max()), len(masks) - len(filled), not any(model.abstained)
-    identical = all(mask.count == union(list(own.values())).count for own in structures for mask in own.values())
+    pairs = (pair for own in structures for pair in pairwise(own.values()))
+    identical = all(first.count == second.count == shared(first, second) for first, second in pairs)
     thick = np.greater(box.shape, 1)
     at_edge = np.equal(drawn.start, box.start) | np.equal(drawn.stop, box.stop)
     notes = {

@@ -37,9 +37,10 @@ class Votes:
     """How many of those who drew it gave no vote at each voxel, if any."""
 
     @staticmethod
-    def of(ratings: Sequence[Rating], box: Box) -> Votes:
+    def of(ratings: Sequence[Rating], box: Box, most: int) -> Votes:
+        """Count some ratings in a box, in a type that holds sums of up to `most` raters."""
         structures = [[each for each in drawings if each] for drawings in zip(*ratings, strict=True)]
-        dtype, shape = np.min_scalar_type(len(ratings)), (len(structures), *box.shape)
+        dtype, shape = np.min_scalar_type(most), (len(structures), *box.shape)
         counts, abstained = np.zeros(shape, dtype), np.zeros(shape, dtype)
         for row, drawings in enumerate(structures):
             add_votes(counts[row], [each.mask for each in drawings], box)

@@ -19,8 +19,8 @@ Field = NDArray[np.float32]
 """One or more maps on a lattice. They are stacked along `MAPS`, not the first axis, to keep slabs contiguous."""
 
 MAPS = 1
-SLAB_VOXELS = 2**17
-"""Half a megabyte of single precision, so that the few fields of one operation fit a core's cache."""
+SLAB_VOXELS = 2**18
+"""A megabyte of single precision. The few fields of one operation fit the cache, and threads seldom wait for the GIL."""
 
 Stencil = tuple[float, list[tuple[int, int, float]]]
 """A Laplacian: the weight of a voxel itself, and an axis, a distance and a weight for each pair of its neighbours."""

@@ -62,7 +62,7 @@ class Multigrid:
     def _solve(self, rhs: Sequence[Field], depth: int) -> list[Field]:
         if depth == len(self.bands):
             return [self.whole.solve(rhs[0])]
-        if depth % 2 == 0:
+        if depth % 3 != 1:
             # A band in a picture only halves from level to level, so two cycles on each would cost too much.
             return self.cycle(rhs, depth)
         lattices, (band, smoother) = self.lattices[depth:], self.bands[depth]

@@ -20,8 +20,8 @@ APPROXIMATE_STEP, WARM_STEP = 0.12, 0.35
 """The typical step in log-odds at which an approximate solve ends. A mask's likelihood is then within about 0.5%. The
 second is for a start from a similar map, after which steps shrink much faster."""
 MAX_ITERATIONS = 400
-MAX_BAND_ITERATIONS = 40
-"""A solve that takes longer than this goes on over the whole lattice."""
+MAX_BAND_WORK = 20
+"""Bands that take as long as so many iterations on the whole lattice, or half of the iterations, hand over to it."""
 MAX_RATE, MAX_BAND_RATE = 0.9, 0.5
 """The slowest that steps are taken to shrink. In a band the last ones only adjust its seam, and add up to little."""
 MAX_STIFFNESS = 1e8
@@ -76,7 +76,7 @@ def solve_each(
     Small neighbours of equal stiffness share their calls into NumPy.
     """
     fields = np.empty(means.shape, np.float32) if out is None else out
-    each, size = np.broadcast_to(stiffness, len(means)), max(1, 2 * SLAB_VOXELS // means[0].size)
+    each, size = np.broadcast_to(stiffness, len(means)), max(1, SLAB_VOXELS // means[0].size)
     runs = pairwise([0, *np.flatnonzero(np.diff(each)) + 1, len(each)])
     batches = [slice(first, min(first + size, stop)) for begin, stop in runs for first in range(begin, stop, size)]
     for batch, step in zip(batches, parts(progress, [batch.stop - batch.start for batch in batches]), strict=True):
@@ -163,7 +163,8 @@ def _descend(
             steepness = problem.steepness(layers[0]) if solved or count == 1 else 0.0
         if solved or steepness > 1:
             return layers, steepness
-        if count == MAX_BAND_ITERATIONS and layers[1:]:
+        work = count * sum(layer.lattice.voxels for layer in layers) / problem.grid.voxels
+        if layers[1:] and (work > MAX_BAND_WORK or 2 * count == MAX_ITERATIONS):
             layers = problem.first_guess(1, whole_map(layers, problem.grid.zeros()))
             optimiser = ConjugateGradient(layers, problem.model, problem.fidelity)
     raise ConvergenceError("The map did not converge. Give a less extreme smoothness, or let it be chosen for you.")

@@ -12,7 +12,8 @@ from ..threads import Outcome
 from .lattice import Field, Lattice, ThreadPool, reflected
 
 BLOCK_ROWS = 16
-"""The matrix that resizes an axis is banded. Dense blocks of so many rows waste little, and run at BLAS's speed."""
+"""The matrix that resizes an axis is banded. Dense blocks of so many rows, and at most about twice as many columns,
+waste little and run at BLAS's speed."""
 PART_VOXELS = 2**20
 """A larger field is resized in parts of about this size, so that no temporary is as large as it is."""
 
@@ -155,9 +156,10 @@ def _blocks(source: int, target: int, kernel: Kernel) -> list[Block]:
     used = np.flatnonzero(weights)
     used = used[np.argsort(rows.flat[used], kind="stable")]
     rows, columns, weights, blocks = rows.flat[used], columns.flat[used], weights.flat[used], []
-    for start in range(0, target, BLOCK_ROWS):
-        own = slice(*rows.searchsorted([start, start + BLOCK_ROWS]))
-        first, height = int(columns[own].min()), min(BLOCK_ROWS, target - start)
+    most = min(BLOCK_ROWS, math.ceil(2 * BLOCK_ROWS * target / source))
+    for start in range(0, target, most):
+        own = slice(*rows.searchsorted([start, start + most]))
+        first, height = int(columns[own].min()), min(most, target - start)
         width = int(columns[own].max()) + 1 - first
         block = np.bincount((rows[own] - start) * width + columns[own] - first, weights[own], height * width)
         blocks.append(
