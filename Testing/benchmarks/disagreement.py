@@ -1,6 +1,6 @@
 """Raters who differ on what is there: `python -m Testing.benchmarks.disagreement [neurons] [single] [tissue] ...`.
 
-The plain model, `by_object=False`, is that of release 0.1.0.
+The plain model is `by_object=False`.
 """
 
 import sys

@@ -20,7 +20,7 @@ Field = NDArray[np.float32]
 
 MAPS = 1
 SLAB_VOXELS = 2**18
-"""A megabyte of single precision. The few fields of one operation fit the cache, and threads seldom wait for the GIL."""
+"""A megabyte of single precision: an operation's few fields fit the cache, and threads seldom wait for the GIL."""
 
 Stencil = tuple[float, list[tuple[int, int, float]]]
 """A Laplacian: the weight of a voxel itself, and an axis, a distance and a weight for each pair of its neighbours."""
