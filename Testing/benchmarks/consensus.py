@@ -1,15 +1,12 @@
-"""The consensus of arrays: time beside STAPLE and the paper's own iteration, growth with size, and memory."""
-
-import tracemalloc
+"""At a given smoothness: time beside STAPLE and the paper's own iteration, growth with size, and memory."""
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import fft
 
 import shapeodds
 from shapeodds import solver
 
-from .harness import DATA, fuse, organ, seconds, show, smooth_noise, staple_seconds
+from .harness import fuse, organ, peak_bytes, seconds, show, smooth_noise, staple_seconds
 
 
 def against_staple(case, masks, spacing, smoothness, target, peer):
@@ -21,23 +18,8 @@ def large_organ():
     for seed in 1, 2:
         masks = organ(seed=seed)
         peer, chosen = staple_seconds(masks), shapeodds.estimate(masks).smoothness
-        against_staple(f"188x143x149, seed {seed}, automatic", masks, None, None, "at most 4x", peer)
         for smoothness in chosen, 10.0, 1.0:
-            against_staple(f"  given smoothness {smoothness:.3g}", masks, None, smoothness, "at most 1x", peer)
-
-
-def kidney_masks():
-    images = [sitk.ReadImage(path) for path in sorted((DATA / "kidney/case_00003/kidney_instance-1").iterdir())]
-    crops = [sitk.GetArrayFromImage(image).astype(np.uint8) for image in images]
-    spare = np.subtract((512, 512, 270), crops[0].shape)
-    masks = [np.pad(crop, np.transpose([spare // 3, spare - spare // 3])) for crop in crops]
-    return masks, images[0].GetSpacing()[::-1]
-
-
-def kidney_in_a_scan():
-    masks, spacing = kidney_masks()
-    peer = staple_seconds(masks, repeats=1)
-    against_staple("Kidney in 512x512x270, automatic", masks, spacing, None, "at most 0.5x", peer)
+            against_staple(f"Seed {seed}, smoothness {smoothness:.3g}", masks, None, smoothness, "at most 1x", peer)
 
 
 def papers_iteration(mean, stiffness, optimum):
@@ -59,14 +41,6 @@ def against_the_paper():
         theirs = seconds(lambda: papers_iteration(mean, stiffness, optimum), 1)  # noqa: B023
         case = f"One solve of {'x'.join(map(str, shape))}, lambda/N = {stiffness}"
         show(case, f"{ours:.3f} s, {theirs / ours:.0f}x faster than eq. 10", "at least 200x")
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def growth():
@@ -98,5 +72,5 @@ def exclusive_labels():
 
 
 if __name__ == "__main__":
-    for benchmark in large_organ, kidney_in_a_scan, against_the_paper, growth, exclusive_labels:
+    for benchmark in large_organ, against_the_paper, growth, exclusive_labels:
         benchmark()

@@ -1,6 +1,7 @@
 """What the benchmarks share: the real data, a clock, synthetic raters and the peer to time against."""
 
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,14 @@ def seconds(work, repeats=3):
         work()
         times.append(time.perf_counter() - start)
     return float(np.median(times))
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def show(case, figure, target="none"):

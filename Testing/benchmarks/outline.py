@@ -1,89 +1,86 @@
-"""Cost where a structure fills its scan or branches through it, beside STAPLE.
+"""The time of an automatic consensus beside STAPLE's, above all where a structure fills its scan or branches.
 
 `python -m Testing.benchmarks.outline [arrays] [nodules] [study] [methods]`
 """
 
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from shapeodds import consensus, files
+from shapeodds import files
+from shapeodds.inputs import Box
 
-from .consensus import kidney_masks, peak_bytes
-from .harness import DATA, fuse, organ, show, vessel_tree
+from .harness import DATA, fuse, organ, peak_bytes, seconds, show, staple_seconds, vessel_tree
 
 LARGE = 260, 330, 360
 
 
-def timed(work, *arguments):
-    """Return the wall time and the CPU time of one call."""
-    start = np.array([time.perf_counter(), time.process_time()])
-    work(*arguments)
-    return [time.perf_counter(), time.process_time()] - start
+def compare(case, work, masks, target="none", repeats=3):
+    """Show the median times, and those of the first calls, which wait for the system to find memory."""
+    first, first_peer = seconds(work, 1), staple_seconds(masks, 1)
+    ours, peer = seconds(work, repeats), staple_seconds(masks)
+    show(case, f"{ours:.2f} s / {peer:.2f} s = {ours / peer:.2f}x, at first {first / first_peer:.2f}x", target)
 
 
-def staple(masks):
-    return timed(sitk.STAPLE, [sitk.GetImageFromArray(np.asarray(mask, np.uint8)) for mask in masks], 1.0)
-
-
-def compare(case, ours, peer, target):
-    figures = (
-        f"{name} {a:.2f} s / {b:.2f} s = {a / b:.2f}x" for name, a, b in zip(("wall", "CPU"), ours, peer, strict=True)
-    )
-    show(case, ", ".join(figures), f"at most {target}x STAPLE")
+def kidney_masks():
+    images = [sitk.ReadImage(path) for path in sorted((DATA / "kidney/case_00003/kidney_instance-1").iterdir())]
+    crops = [sitk.GetArrayFromImage(image).astype(np.uint8) for image in images]
+    spare = np.subtract((512, 512, 270), crops[0].shape)
+    masks = [np.pad(crop, np.transpose([spare // 3, spare - spare // 3])) for crop in crops]
+    return masks, images[0].GetSpacing()[::-1]
 
 
 def arrays():
     fuse(organ((60, 60, 60)))  # Loads what is imported on first use.
     tree = vessel_tree()[0]
     for case, masks, spacing, target in (
-        ("An organ in 188x143x149", organ(seed=1), None, 1),
-        ("3000x3000 picture", organ((3000, 3000), fill=0.9), None, 1.5),
-        ("A vessel tree through 200x300x300", tree, None, 1.5),
-        ("An organ that fills 260x330x360", organ(LARGE, fill=0.9), None, 0.8),
         ("A kidney in 512x512x270", *kidney_masks(), 0.2),
+        ("A vessel tree through 200x300x300", tree, None, 1.5),
+        ("An organ in 188x143x149", organ(seed=1), None, 1),
+        ("An organ that fills 260x330x360", organ(LARGE, fill=0.9), None, 0.8),
+        ("The same, with raters half a voxel apart", organ(LARGE, apart=0.5, fill=0.9), None, "none"),
+        ("3000x3000 picture", organ((3000, 3000), fill=0.9), None, 1.5),
     ):
-        compare(case, timed(fuse, masks, spacing), staple(masks), target)
+        compare(case, partial(fuse, masks, spacing), masks, target)
     show("The vessel tree's peak memory", f"{peak_bytes(lambda: fuse(tree)) / 1e6:.0f} MB")
 
 
 def nodules():
     times = []
-    for folder in sorted((DATA / "lidc").iterdir())[::2]:
+    for folder in sorted((DATA / "lidc").iterdir()):
         case = files.read_case(files.list_images(folder))
-        masks = list(case.structures[0].masks.values())
-        given = masks, case.grid.spacing, masks[0].box.around(mask.box for mask in masks).grown(20)
-        times.append(timed(lambda *given: consensus.fit_masks(*given).mask, *given))
-    show(f"One of {len(times)} LIDC nodules", "median wall {:.3f} s, CPU {:.3f} s".format(*np.median(times, 0)))
+        masks = case.structures[0].masks.values()
+        box = Box.around(mask.box for mask in masks).grown(20)
+        times.append(seconds(partial(fuse, [mask.on(box) for mask in masks], case.grid.spacing), 1))
+    show(f"One of {len(times)} LIDC nodules", f"median {np.median(times):.3f} s")
 
 
-def _from_files(jobs):
-    """Time each job on the files of three raters of the large organ, and of a fourth."""
+def _large_organ(folder):
+    """Return three raters' masks of the large organ, their files, and the file of a fourth."""
     masks = organ(LARGE, raters=4, fill=0.9)
-    peer = staple(masks[:3])
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"rater{number}.nii.gz") for number in range(4)]
-        for mask, path in zip(masks, paths, strict=True):
-            sitk.WriteImage(sitk.GetImageFromArray(mask), path)
-        for case, target, job in jobs:
-            compare(case, timed(job, paths[:3], paths[3:]), peer, target)
+    paths = [Path(folder, f"rater{number}.nii.gz") for number in range(4)]
+    for mask, path in zip(masks, paths, strict=True):
+        sitk.WriteImage(sitk.GetImageFromArray(mask), path)
+    return masks[:3], paths[:3], paths[3:]
 
 
 def study():
-    results = []
-
-    def compared(raters, _):
-        results.append(files.consensus(raters, compare_raters=True))
-
-    _from_files([("With compare_raters", 3, compared), ("score", 1.5, lambda _, new: files.score(results[0], new))])
+    with tempfile.TemporaryDirectory() as folder:
+        masks, raters, new = _large_organ(folder)
+        compared = partial(files.consensus, raters, compare_raters=True)
+        compare("With compare_raters", compared, masks, 3)
+        compare("score", partial(files.score, compared(), new), masks, 1.5)
+        compare("score, on a result without compare_raters", partial(files.score, files.consensus(raters), new), masks)
 
 
 def methods():
-    _from_files([("With compare_methods", 15, lambda raters, _: files.consensus(raters, compare_methods=True))])
+    with tempfile.TemporaryDirectory() as folder:
+        masks, raters, _ = _large_organ(folder)
+        compare("With compare_methods", partial(files.consensus, raters, compare_methods=True), masks, 15, repeats=1)
 
 
 if __name__ == "__main__":
