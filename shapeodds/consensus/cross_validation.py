@@ -35,7 +35,7 @@ MIN_SPREAD = 0.45
 """That will do if the raters' disagreement is at least this many times the blur that it adds..."""
 MAX_LOST = 0.5
 """...and the detail that it cannot hold, such as a thin wall, is at most this share of the disagreement..."""
-MAX_SPACINGS = 6.5, 4.5
+MAX_DOUBLED, MAX_WIDER = 6.5, 4.5
 """...and a doubled or a wider spacing turns out at most so many fourth roots of the best lambda / N."""
 
 # The bracketing of the minimum, in log lambda.
@@ -133,9 +133,8 @@ class CoarseSearch:
             return level.score(level.fields(smoothness, None, progress))
         fields = np.array(list(level.fields(smoothness, self._starts(smoothness) if warm else None, progress)))
         score = level.score(fields) * self.full.size / level.size
-        self.trials = sorted([*self.trials, Trial(score, smoothness, fields)], key=lambda trial: trial.score)[
-            : 1 + warm
-        ]
+        trials = sorted([*self.trials, Trial(score, smoothness, fields)], key=lambda trial: trial.score)
+        self.trials = trials[: 2 if warm else 1]
         return score
 
     def _starts(self, smoothness: float) -> NDArray | None:
@@ -149,12 +148,12 @@ class CoarseSearch:
         return first.fields * scale
 
     def too_coarse(self, best: float) -> bool:
-        most = MAX_SPACINGS[bool(self.spacing > 2 * self.full.voxel)] * (best / self.full.total.raters) ** 0.25
-        return self.level is not self.full and self.level.voxel > most
+        most = MAX_WIDER if self.spacing > 2 * self.full.voxel else MAX_DOUBLED
+        return self.level is not self.full and self.level.voxel > most * (best / self.full.total.raters) ** 0.25
 
     def refine(self) -> None:
-        halved = 2 * self.full.voxel
-        self._use(max(self.spacing / 2, halved) if self.spacing > halved else 0)
+        doubled = 2 * self.full.voxel
+        self._use(max(self.spacing / 2, doubled) if self.spacing > doubled else 0)
 
     def blur(self) -> float:
         """Return what averaging the held-out masks added to a score. It differs little by fold or smoothness."""
@@ -166,7 +165,7 @@ class CoarseSearch:
         return level.nll(field, middle) * full.size / level.size - sum(exact)
 
     def _use(self, spacing: float) -> None:
-        """Take the lattice with a spacing, or the first finer one that will do."""
+        """Take the lattice with a spacing, or the first finer one that will do. 0 stands for the full one."""
         self.spacing, self.level, self.trials = spacing, self.full, []
         if spacing and self.full.size >= SMALL_VOXELS:
             self.level = self.full.coarser(spacing)

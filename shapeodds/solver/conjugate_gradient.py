@@ -35,7 +35,7 @@ class Layer:
     share: Field | None = None
     """How much of each voxel's energy counts in this layer, unless it is the only one."""
     stencil: Stencil | None = None
-    """The Laplacian of the energy, if it is not the lattice's own. The preconditioner keeps to that one."""
+    """The Laplacian of the energy, if it is not the lattice's own. The preconditioner keeps the lattice's."""
 
 
 class Step(NamedTuple):

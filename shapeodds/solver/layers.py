@@ -16,7 +16,7 @@ from .lattice import MAPS, Field, Lattice
 from .likelihood import Bernoulli
 from .transfer import cubic, overlap, resize, sinc
 
-SPACING = 0.72
+SMOOTH_SPACING = 0.72
 """Of a smooth map's lattice, in fourth roots of the stiffness. Finer detail in the masks moves a probability by
 2e-4, or 8e-4 if they are all speckle. That grows as the fourth power of this."""
 MAX_STEEPNESS = 2.0
@@ -42,7 +42,7 @@ beat a lattice with the second spacing, in voxels."""
 
 COLD_START_VOXELS, COLD_LOG_ODDS = 4000, 6
 """Up to this size a coarser lattice costs more in calls than it saves. Unanimous voxels start at these log-odds."""
-COARSE_STEPS = 0.3, 0.04
+COARSE_STEP, WIDE_COARSE_STEP = 0.3, 0.04
 """A coarser lattice is solved until its steps are about its own error: with its own stencil, and with a wider one."""
 MAX_COARSE_ITERATIONS = 12
 
@@ -50,7 +50,7 @@ MAX_COARSE_ITERATIONS = 12
 def widest_spacing(grid: Lattice, stiffness: float) -> float:
     """Return the spacing of the coarsest lattice that holds the detail of a map."""
     longest = max((grid.shape[axis] * grid.spacing[axis] for axis in grid.coupling), default=1)
-    return min(SPACING * stiffness**0.25, longest / MIN_SIDE)
+    return min(SMOOTH_SPACING * stiffness**0.25, longest / MIN_SIDE)
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class Problem:
     def first_guess(self, spacing: float, start: NDArray | None, *, rough: bool = False) -> list[Layer]:
         """Return the layers to solve on, finest first. They begin at `start`, or at a coarser lattice's solution."""
         grid, lattice = self.grid, self._cheapest_lattice(spacing)
-        if lattice is grid and start is None:
-            return self._nested(grid, self.mean, APPROXIMATE_MARGINS if rough else MARGINS)
-        if lattice is grid and start is not None:
+        if lattice is grid:
+            if start is None:
+                return self._nested(grid, self.mean, APPROXIMATE_MARGINS if rough else MARGINS)
             return [self._layer(grid, self.mean, grid.gather(start))]
         mean = resize(self.mean, lattice.shape, sinc, grid.pool)
         if start is None:
@@ -130,7 +130,7 @@ class Problem:
     def _roughly_solve(self, layers: Sequence[Layer]) -> None:
         optimiser = ConjugateGradient(layers, self.model, self.fidelity)
         for _ in range(MAX_COARSE_ITERATIONS):
-            if optimiser.step().rms <= COARSE_STEPS[bool(layers[0].stencil)]:
+            if optimiser.step().rms <= (WIDE_COARSE_STEP if layers[0].stencil else COARSE_STEP):
                 return
 
     def _layer(self, lattice: Lattice, mean: NDArray, log_odds: Field) -> Layer:
