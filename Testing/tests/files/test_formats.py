@@ -50,10 +50,29 @@ def test_pages_that_were_appended_are_slices_and_planes_of_colour_are_not(tmp_pa
         np.multiply.outer(np.uint8([255, 0, 0]), ball()[6]),
         photometric="rgb",
         planarconfig="separate",
+        metadata=None,
     )
     assert [(s.name, s.mask.count) for s in files.read_segmentation(tmp_path / "c.tif").segments] == [
         ("color_ff0000", ball()[6].sum())
     ]
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (3,), (0, 4)])
+def test_a_stack_may_have_further_axes_of_length_one(tmp_path, axes):
+    tifffile.imwrite(tmp_path / "a.tif", np.expand_dims(LABELS, axes))
+    np.testing.assert_array_equal(labels_of(tmp_path / "a.tif"), LABELS)
+
+
+@pytest.mark.parametrize("slices", [3, 4])
+def test_a_short_stack_that_tifffile_stored_as_colours_is_refused_until_it_says_what_it_is(tmp_path, slices):
+    path, stack = tmp_path / "a.tif", ball()[3 : 3 + slices].astype(np.uint8)
+    by_default = {"photometric": "rgb", "planarconfig": "separate"}
+    tifffile.imwrite(path, stack, **by_default)
+    with pytest.raises(ShapeOddsError, match=rf"a\.tif.*{slices} planes.*slices or colours"):
+        files.read_segmentation(path)
+    for options in {"photometric": "minisblack"}, by_default | {"metadata": {"axes": "ZYX"}}:
+        tifffile.imwrite(path, stack, **options)
+        np.testing.assert_array_equal(labels_of(path), stack)
 
 
 @pytest.mark.parametrize("axes", ["TYX", "CYX", "ZCYX"])

@@ -48,15 +48,23 @@ def read(path: Path) -> Picture:
             if file.is_ome or (file.is_shaped and len(first.pages) > 1):
                 raise series_error(path, alike)
             first, parts = page, [each for each in file.pages if each.shape == page.shape]
-        sizes = dict.fromkeys("YXS", 1) | dict(zip(first.axes, first.shape, strict=True))
-        others = {axis: length for axis, length in zip(first.axes, first.shape, strict=True) if axis not in "YXS"}
+        # Axes of length one say nothing, and may share their letter with another.
+        axes = {axis: length for axis, length in zip(first.axes, first.shape, strict=True) if length > 1}
+        sizes = dict.fromkeys("YXS", 1) | axes
+        others = {axis: length for axis, length in axes.items() if axis not in "YXS"}
         pages = math.prod(others.values()) * len(parts)
         if sum(length > 1 for length in first.shape) > 3 + (sizes["S"] > 1) or sizes["S"] > 4:
             raise series_error(path, pages * sizes["S"])
-        if any(length > 1 and axis not in "ZIQ" for axis, length in others.items()):
+        if others.keys() - set("ZIQ"):
             raise ShapeOddsError(
                 f"{path} calls its {pages} pages channels or a time series, not slices. If they are slices, say so "
                 "(in ImageJ: Image, Properties). Otherwise save the page that you want as a file of its own."
+            )
+        # tifffile stores any array of three or four planes as colours, and notes only its shape.
+        if first.axes.endswith("SYX") and file.is_shaped and "axes" not in file.shaped_metadata[0]:
+            raise ShapeOddsError(
+                f"{path} was saved from an array of {sizes['S']} planes, which may be slices or colours. Save slices "
+                'with photometric="minisblack", or colours on the last axis.'
             )
         if page.photometric == CMYK or first.dtype.kind not in "biuf":
             raise unsupported(path, "CMYK or complex pixels")
