@@ -97,6 +97,8 @@ def test_other_words_for_rater_and_structure_are_understood(tmp_path, headings):
         (table("case", "Befunder", "structure", "path"), 'no column rater, but "Befunder"'),
         (table("case", "rater", "Gewebe", "path"), 'no column structure, but "Gewebe"'),
         ("case,rater,label,path\nc1,a,0,a.nrrd\nc2,a,1,b.nrrd", 'does the column "label" name the structure'),
+        ("case,rater,label,path\nc1,a,benign,a.nrrd\nc1,b,malignant,b.nrrd", 'does the column "label" name'),
+        ("case,tissue,path\nc1,normal,a.nrrd\nc1,normal,b.nrrd\nc2,tumour,c.nrrd", 'does the column "tissue" name'),
     ],
 )
 def test_a_column_in_doubt_is_asked_about(tmp_path, text, message):

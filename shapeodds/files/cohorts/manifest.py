@@ -105,20 +105,25 @@ def _check_other_columns(header: list[str], columns: dict[str, int], rows: list[
     def cells(*indices: int) -> list[tuple[str, ...]]:
         return [tuple(name_key(row[index]) for index in indices) for row in table]
 
-    vague = "structure" in columns and name_key(header[columns["structure"]]).startswith(("label", "class"))
-    if vague and any(cell.isdecimal() or suffix(cell) for (cell,) in cells(columns["structure"])):
-        raise ShapeOddsError(
-            f'{path}: does the column "{header[columns["structure"]]}" name the structure in each file? If so, call '
-            'it "structure". If not, call it something else, such as "diagnosis".'
-        )
+    def tells_apart(index: int) -> bool:
+        rest = [columns[name] for name in ("case", "rater", "structure") if columns.get(name, index) != index]
+        return len(set(cells(*rest, index))) > len(set(cells(*rest)))
+
+    if (at := columns.get("structure")) is not None and name_key(header[at]).startswith(("label", "class", "tissue")):
+        # A diagnosis is a number, or varies although each rater has one file.
+        names = {cell for (cell,) in cells(at)}
+        if any(name.isdecimal() or suffix(name) for name in names) or (len(names) > 1 and not tells_apart(at)):
+            raise ShapeOddsError(
+                f'{path}: does the column "{header[at]}" name the structure in each file? If so, call it "structure". '
+                'If not, call it something else, such as "diagnosis".'
+            )
     missing = [name for name in ("rater", "structure") if name not in columns]
     others = [index for index, title in enumerate(header) if title and index not in columns.values()]
-    known = [columns[name] for name in ("case", "rater", "structure") if name in columns]
     for index in others if missing else ():
         # It tells apart rows that are otherwise alike, and its values recur, as names do and comments or dates do not.
         values = Counter(cells(index))
         recurs = len(values) < len(table) or len(set(cells(columns["case"]))) == 1
-        if len(set(cells(*known, index))) > len(set(cells(*known))) and recurs and ("",) not in values:
+        if tells_apart(index) and recurs and ("",) not in values:
             raise ShapeOddsError(
                 f'{path} has no column {" or ".join(missing)}, but "{header[index]}" tells a case\'s files apart. '
                 f"If it is that, call it {quoted(missing).replace(', ', ' or ')}. If not, remove it."
