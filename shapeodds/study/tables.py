@@ -75,7 +75,7 @@ COLUMNS = {
     "mean_rank": Heading("Mean rank", "The mean of the rater's ranks, each scaled from 0 (first) to 1 (last)"),
     "nll": Heading("NLL", "Negative log-likelihood. Lower is more likely", "nats"),
     "relative_nll": Heading("Relative NLL", "Negative log-likelihood over the raters' mean voxel count", "nats/voxel"),
-    "held_out_nll": Heading("Held-out NLL", "Negative log-likelihood under a map that lacks one rater"),
+    "held_out_nll": Heading("Held-out NLL", "Negative log-likelihood under a map that lacks one rater", "nats"),
     "ratio": Heading("NLL ratio", "The held-out negative log-likelihood over the raters' mean"),
     "verdict": Heading(
         "Verdict",

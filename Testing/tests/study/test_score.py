@@ -25,6 +25,7 @@ def test_the_score_is_that_of_the_fit_and_stands_beside_the_raters_held_out_scor
     assert row["nll"] == pytest.approx(shapeodds.estimate(readers(), SPACING, 2).score(new), rel=1e-6)
     assert found.image("departure-net-nodule").values.sum() == pytest.approx(row["nll"], rel=5e-3)
     assert [row["held_out_nll"] for row in rows(found, "scores", role="rater")] == result.table("raters")["nll"]
+    assert {each.unit for each in found.table("scores").columns if each.name.endswith("nll")} == {"nats"}
 
 
 @pytest.mark.parametrize("exclusive", [False, True])
