@@ -131,6 +131,8 @@ def retarget(
         lines[1:] = [f'The lowest Dice of the {len(curves)} is {worst["dice"]:.3f}, for "{worst["structure"]}".']
     if not dices or (error and len(curves) <= FEW_STRUCTURES):
         lines += [sentence(name, curve, error) for name, curve in curves.items()]
+    if dice and not dices:
+        lines.append("This result has no forecast of the Dice. Run it again to answer for a target Dice.")
     if failed := result.facts.get("failed_registrations"):
         lines.append(not_found(failed, result.facts["atlases"]))
     each_own = chosen.with_maps(len(curves)) or not dices

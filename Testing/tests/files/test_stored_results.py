@@ -100,3 +100,5 @@ def test_a_stored_atlas_size_result_answers_for_another_target(stored):
     result = files.load_result(stored / "atlas-size")
     assert "0.05" not in result.conclusion
     assert "0.05" in atlas.retarget(result, 0.05).conclusion
+    answer = atlas.retarget(result, target_dice=0.77).conclusion
+    assert ("0.77" if atlas.dice_forecasts(result) else "no forecast of the Dice") in answer
