@@ -77,7 +77,8 @@ def _answer(page: Page) -> str:
     rows = [row for row in page.rows("cohort-structures") if not math.isnan(row["pairwise_dice"])]
     if not rows:
         return "No two raters were compared, so this run says nothing of their agreement."
-    worst, *_, best = sorted(rows * 2, key=lambda row: row["pairwise_dice"])
+    rows.sort(key=lambda row: row["pairwise_dice"])
+    worst, best = rows[0], rows[-1]
     low, high = (_percent(row["pairwise_dice"]) for row in (worst, best))
     if worst is not best:
         return (

@@ -161,12 +161,12 @@ def without_rater_words(files: Sequence[MaskFile]) -> list[MaskFile]:
     names = Counter(name for _, name in {(each.names[0], name_key(each.names[-1])) for each in files})
     if len(common) < 2 or max(names.values()) > 1:
         return list(files)
-    everywhere = set.intersection(*common.values())
+    anywhere, everywhere = set.union(*common.values()), set.intersection(*common.values())
 
     def shortened(each: MaskFile) -> MaskFile:
-        marks = set.union(*common.values()) - everywhere
+        marks = common.get(each.names[0], anywhere) - everywhere
         pieces = zip(words[each][::2], [*words[each][1::2], ""], strict=True)
-        name = "".join(word + gap for word, gap in pieces if word not in common.get(each.names[0], marks) - everywhere)
+        name = "".join(word + gap for word, gap in pieces if word not in marks)
         return MaskFile(each.path, (*each.names[:-1], name.rstrip("_-. ") or each.names[-1]))
 
     return [shortened(each) for each in files]
