@@ -211,9 +211,9 @@ def check_label_values(structures: Mapping[str, Mapping[str, Mask]], classes: bo
         if exchanged or (moved and list(own) in ([f"label_{value}"] for value in TRUE[1:])):
             rules = " and ".join(f'"{rater}:{name}" to "{other}"' for name, other in moved.items())
             raise ShapeOddsError(
-                f"{rater} and {fullest} seem to use different label values: {where}. If so, map {rules}. If the values "
-                'only number the objects, map "*" to one name. If the raters really disagree about what is what, map '
-                "each label to the name of its structure."
+                f"{rater} and {fullest} seem to use different label values: {where}. If so, renumber one rater's, or "
+                f'map {rules}. If the values only number the objects, map "*" to one name. If the raters really '
+                "disagree about what is what, map each label to the name of its structure."
             )
         if moved:
             notes.append(f"{where}. That counts as a disagreement on the class. If it is none, map one to the other.")

@@ -241,3 +241,11 @@ def test_several_greys_on_white_are_asked_about(tmp_path):
 
 def test_a_picture_that_invert_does_not_name_is_still_judged_by_its_border(tmp_path):
     assert counts(case_of(tmp_path, 255 - 255 * DISC, 255 - 255 * DISC, invert="1")) == {"label_1": [DISC.sum()] * 2}
+
+
+@pytest.mark.parametrize("ground", [(128, 128, 128), (0, 0, 255)])
+def test_black_on_a_grey_or_coloured_ground_is_asked_about(tmp_path, ground):
+    with pytest.raises(InvertedMask, match="around black"):
+        case_of(tmp_path, coloured(DISC, ground, (0, 0, 0)))
+    assert list(counts(case_of(tmp_path, invert="*")).values()) == [[DISC.sum()]]
+    assert list(counts(case_of(tmp_path, invert="")).values()) == [[(1 - DISC).sum()]]

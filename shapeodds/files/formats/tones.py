@@ -131,13 +131,7 @@ def with_backgrounds(segmentations: Sequence[Segmentation], known: Sequence[bool
         if each.has_geometry or said[each] is not None:
             continue
         if not (white := _white(each)):
-            # Among several greys, white may be a class as well as the paper, and only the user can tell.
-            if (
-                (last := each.segments[-1]).name == WHITES[0]
-                and not last.color
-                and white_ground([last.mask], each.grid.box)
-            ):
-                raise _unclear(each, "its border, around other greys")
+            _check_ground(each)
             continue
         size, colored = each.grid.box.size, white.name in PAPERS
         if colored and len(each.segments) <= 2 and sum(segment.mask.count for segment in each.segments) == size:
@@ -164,10 +158,20 @@ def with_backgrounds(segmentations: Sequence[Segmentation], known: Sequence[bool
     return [invert(each) if each in inverted else each for each in segmentations]
 
 
-def _unclear(segmentation: Segmentation, extent: str) -> InvertedMask:
+def _check_ground(picture: Segmentation) -> None:
+    """Refuse a picture whose border has a tone that may be a class as well as the paper. Only the user can tell."""
+    last, whole = picture.segments[-1], picture.grid.box
+    if last.name == WHITES[0] and not last.color and white_ground([last.mask], whole):
+        raise _unclear(picture, "its border, around other greys")
+    is_tone = last.name.startswith("color_") or (not last.color and MIN_CONTRAST <= (last.label or 0) < 255)
+    if is_tone and len(picture.segments) == 1 and last.mask.count < whole.size and white_ground([last.mask], whole):
+        raise _unclear(picture, "its border, around black", "a colour" if last.color else "grey")
+
+
+def _unclear(segmentation: Segmentation, extent: str, tone: str = "white") -> InvertedMask:
     return InvertedMask(
         segmentation.name,
-        f"{segmentation.source} may be inverted (black on white): white fills {extent}. If white is the background, "
+        f"{segmentation.source} may be inverted (black on white): {tone} fills {extent}. If that is the background, "
         'give invert="*" (--invert "*"). If it is a structure, give invert="".',
     )
 
