@@ -47,6 +47,8 @@ class Application(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        # ShapeOdds has threads of its own. OpenBLAS's would spin beside them, which is slow when a core is busy.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         # On Windows click would expand every wildcard, even the patterns of --ignore and the "*" of --map.
         return super().main(*args, windows_expand_args=False, **kwargs)
 

@@ -54,6 +54,15 @@ print('numpy' in sys.modules)"""
     assert printed.endswith("False\n")
 
 
+def test_commands_run_openblas_on_one_thread(raters, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    script = """import shapeodds.cli, threadpoolctl
+shapeodds.cli.main(standalone_mode=False)
+print([each['num_threads'] > 1 for each in threadpoolctl.threadpool_info() if each['internal_api'] == 'openblas'])"""
+    command = [sys.executable, "-c", script, "consensus", *raters, "--out", tmp_path / "out", "--smoothness", "1"]
+    assert "True" not in subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
+
+
 def test_consensus_writes_a_result_with_the_options_given(raters, tmp_path):
     options = "--smoothness 2 --threshold 0.4 --map * GTV --compare-raters --log-odds --picture"
     ran = run("consensus", *raters, "--out", tmp_path / "out", *options.split())
