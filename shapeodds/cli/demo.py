@@ -122,13 +122,13 @@ def _print_summary(overview: Table, validated: Result, out: Path) -> None:
         "cross-validation chose the smoothness."
     )
     terminal.echo("\nIs a model as good as the readers? Here the fourth reader stands in for one", bold=True)
-    terminal.say(validated.conclusion.splitlines()[-1] + " A real validation takes 20 cases or more.")
+    terminal.say(validated.conclusion.splitlines()[-1] + " For a real validation, plan on about 60 cases.")
     terminal.echo(f"\nWritten to {out}", bold=True)
     written = {
         PICTURE: "the readers' outlines over each map: look at this first",
         SCENE: "the MRML scene that this ran in: drag it into 3D Slicer",
         "LIDC-IDRI-*": f"each nodule's probability-{STRUCTURE}.nrrd, consensus.seg.nrrd and tables",
-        VALIDATION: "the fourth reader validated against the other three: open result/report.html",
+        VALIDATION: f"the fourth reader against the other three: open {out / VALIDATION / 'result' / 'report.html'}",
     }
     if not (out / SCENE).exists():
         written[SCENE] = "not written: for this 3D Slicer scene, `pip install slicer-core` and run again"

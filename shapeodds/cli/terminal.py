@@ -37,13 +37,13 @@ def progress_bar() -> Iterator[Progress | None]:
         yield report
 
 
-def show(result: Result, out: Path | None = None) -> None:
-    """Print a result's conclusion, its notes, and where it was written."""
+def show(result: Result, out: Path | None = None, first: str = "") -> None:
+    """Print a result's conclusion, its notes, where it was written, and the file to open `first`."""
     say(result.conclusion)
     for note in result.notes:
         say(f"Note: {note}")
     if out is not None:
-        echo(f"Written to {out}")
+        echo(f"Written to {out}. Open {out / first} first." if first else f"Written to {out}")
 
 
 def show_table(table: Table, names: Sequence[str] | None = None) -> None:

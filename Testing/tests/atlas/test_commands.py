@@ -39,6 +39,7 @@ def test_a_new_process_finds_the_registration_in_the_result_beside_its_own(folde
     first = run("atlas-size", *folders, "--out", tmp_path / "first", "-k", 2, "--target-error", 0.9)
     assert first.exit_code == 0, first.output
     assert "needs" in first.output
+    assert f"Open {next((tmp_path / 'first').glob('dice.png'))}" in first.output
     assert len(list((tmp_path / "first").glob("curve-*.png"))) == 1
 
     monkeypatch.setattr(store, "_recent", {})

@@ -75,6 +75,13 @@ def test_consensus_writes_a_result_with_the_options_given(raters, tmp_path):
     assert (settings["smoothness"], settings["threshold"], settings["mapping"]) == (2, 0.4, {"*": "GTV"})
 
 
+def test_the_printed_ranking_shows_the_dice_that_it_rests_on(raters, tmp_path):
+    lines = run("consensus", *raters, "--out", tmp_path / "out", "--compare-raters").stdout.splitlines()
+    table = files.load_result(tmp_path / "out").table("raters")
+    rows = sorted(zip(table["rank"], table["rater"], table["pairwise_dice"], strict=True))
+    assert [line.split()[:3] for line in lines[1:4]] == [[name, str(rank), f"{dice:.3f}"] for rank, name, dice in rows]
+
+
 def test_a_bad_input_gets_one_message_and_harms_no_earlier_result(raters, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}

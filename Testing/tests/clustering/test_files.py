@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
 def test_the_commands_write_a_gallery_and_assign_to_the_saved_result(folder, tmp_path):
     run = CliRunner().invoke(main, ["cluster", str(folder), "-k", "2", "--smoothness", "1", "--out", str(tmp_path)])
     assert run.exit_code == 0, run.output
+    assert f"Open {tmp_path / 'gallery.html'}" in run.output
     with (tmp_path / "shapes.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert same_groups([row["cluster"] for row in rows], [row["shape"][0] for row in rows])

@@ -41,7 +41,7 @@ def atlas_size(images: Path | None, labels: Path | None, out: Path, sample: bool
     columns = ["needed", "low", "high", "answer"] * bool(result.settings["target_dice"])
     terminal.show_table(result.table("summary"), ["structure", "dice", "dice_twice", *columns])
     terminal.echo()
-    terminal.show(result, out)
+    terminal.show(result, out, "dice.png" if any(chart.name == "dice" for chart in result.charts) else "")
 
 
 def _of_sample(out: Path, cache: Path | None = None, **chosen: Any) -> Result:

@@ -43,7 +43,7 @@ def cluster(paths: tuple[Path, ...], out: Path, sample: bool, **chosen: Any) -> 
         if table.name in ("clusters", "groups"):
             terminal.show_table(replace(table, columns=table.columns[:6]))
             terminal.echo()
-    terminal.show(result, out)
+    terminal.show(result, out, "gallery.html")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """`shapeodds consensus` and `score`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 OUTLINE = ["dice", "hd95", "coverage", "excess", "missed", "extra"]
 SHOWN = {
-    "ranking": ["rater", "rank", *OUTLINE],
+    "ranking": ["rater", "rank", "pairwise_dice", *OUTLINE],
     "methods": ["structure", "method", "relative_nll", "brier", "dice"],
     "scores": ["structure", "segmentation", "role", "verdict", *OUTLINE],
 }
@@ -41,11 +42,22 @@ def consensus(paths: tuple[Path, ...], out: Path, picture: bool, **chosen: Any) 
         result = files.consensus(paths, out, progress=progress, **options.given(chosen))
     for table in result.tables:
         if table.name in SHOWN:
-            terminal.show_table(table, SHOWN[table.name])
+            shown = _with_pairwise_dice(table, result.table("raters")) if table.name == "ranking" else table
+            terminal.show_table(shown, SHOWN[table.name])
             terminal.echo()
         elif table.name == "objects":
             _show_disputed(table, result.facts["measure"])
     terminal.show(result, out)
+
+
+def _with_pairwise_dice(ranking: "Table", raters: "Table") -> "Table":
+    """Add the figure that the rank rests on. The Dice with the others' consensus can be in another order."""
+    from ...tables import grouped, means, rows_of
+
+    rows = grouped(rows_of(raters), "rater")
+    values = [means(rows[rater], "pairwise_dice")["pairwise_dice"] for rater in ranking["rater"]]
+    column = next(each for each in raters.columns if each.name == "pairwise_dice")
+    return replace(ranking, columns=[*ranking.columns, replace(column, values=values)])
 
 
 def _show_disputed(objects: "Table", measure: str) -> None:
