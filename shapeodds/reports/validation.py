@@ -1,6 +1,7 @@
 """The page on a validation: each model's verdict, the evidence for it, and the cases to review."""
 
 from ..colors import CHART, Color, chart_color
+from ..inputs import quoted
 from ..result import Result
 from ..study.report import counted
 from ..study.validation import methods_paragraph
@@ -72,7 +73,7 @@ def _answer(model: str, verdicts: list[Row]) -> str:
         return "" if len(verdicts) == 1 else " on " + " and ".join(row["structure"] for row in rows)
 
     *others, last = (words.format(where(found[verdict])) for verdict, words in PLAIN.items() if verdict in found)
-    return f"{model} {''.join(f'{each}, ' for each in others)}{'and ' * bool(others)}{last}."
+    return f"The model {quoted([model])} {''.join(f'{each}, ' for each in others)}{'and ' * bool(others)}{last}."
 
 
 def _raters(row: Row) -> Row:

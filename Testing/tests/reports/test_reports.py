@@ -108,7 +108,7 @@ def test_a_validations_page_gives_the_verdict_and_the_worst_cases(home):
     result = files.validate(home / "out", home / "net", home / "judged", jobs=1)
     page = text(reports.write_report(home / "judged", home / "paper", jobs=2))
     (row,) = rows_of(result.table("validation"))
-    assert f"net {'is worse' if row['verdict'] == 'inferior' else 'may or may not'}" in page[:100]
+    assert f'The model "net" {"is worse" if row["verdict"] == "inferior" else "may or may not"}' in page[:100]
     assert f"{row['ci_low']:+.3f} to {row['ci_high']:+.3f}".replace("-", "\N{MINUS SIGN}") in page
     assert ("c0 label_1 missing" in page, "Reliability diagram" in page, "Grey is" in page) == (True, True, False)
     assert len(list(home.glob("paper/figures/outlines-net-*.svg"))) == 5

@@ -40,7 +40,7 @@ def test_one_more_rater_passes_and_half_double_and_missing_fail(study, tmp_path)
     assert {row["case"] for row in rows(result, "worst-cases", model="forgetful")[:6]} == set(CASES[1::2])
     [between] = rows(result, "model-comparison", model="peer", other="half")
     assert between["difference"] == pytest.approx(peer["dice"] - half["dice"]) and between["ci_low"] > 0
-    assert result.conclusion.splitlines()[1].startswith("peer is non-inferior on label_1")
+    assert result.conclusion.splitlines()[1].startswith('The model "peer" is non-inferior on label_1')
     assert result.conclusion.splitlines()[1].endswith(f"would take about {peer['cases_needed']} cases like these.")
     assert peer["worst_case"] < -0.05 < peer["ci_low"] and 30 < peer["cases_needed"] < 70
     assert "No correction" in methods_paragraph(result) and "Brier" not in methods_paragraph(result)

@@ -196,7 +196,7 @@ def invert(segmentation: Segmentation) -> Segmentation:
     if black.count:
         new = _colored(black, 0) if white.name.startswith("color_") else replace(white, mask=black)
         found.append(new if white.label else Segment("label_255", black, label=255))
-    notes = [*segmentation.notes, "A background that is not black, as in a black-on-white mask, was taken as such."]
+    notes = [*segmentation.notes, "A mask was inverted, since its background is not black, as in black on white."]
     return replace(segmentation, segments=found or [Segment("empty", Mask.empty(), label=0)], notes=notes)
 
 

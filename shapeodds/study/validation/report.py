@@ -16,7 +16,7 @@ from .case import ABSENT, DRAWN, MISSING
 MEANINGS = {
     "non-inferior": "it agrees with the raters as well as they do with each other, within the margin",
     "inferior": "it agrees with the raters less than they do with each other, by more than the margin",
-    "inconclusive": "these cases do not show on which side of the margin it lies",
+    "inconclusive": "these cases do not show whether the model is within the margin",
 }
 SOURCES = (
     'Obuchowski et al., "Testing for interchangeability of imaging tests", Academic Radiology 21:1483, 2014; '
@@ -38,7 +38,7 @@ def conclusion(found: Tables, facts: Mapping[str, Any]) -> str:
             for name in MEANINGS
             if (own := by_verdict.get(name))
         ]
-        lines.append(f"{model}, of {len(rows)} structures: {'; '.join(listed)}.")
+        lines.append(f"The model {quoted([model])}, of {len(rows)} structures: {'; '.join(listed)}.")
         if few := sum(map(needs_more_cases, rows)):
             lines[-1] += f" On {few} of those that pass, the cases are too few to rule out rare misses."
     if len(found["model-comparison"]) <= MAX_NAMED:
@@ -47,9 +47,9 @@ def conclusion(found: Tables, facts: Mapping[str, Any]) -> str:
 
 
 def _verdict_line(row: Row) -> str:
-    start = f"{row['model']} is {row['verdict']} on {row['structure']}"
+    start = f"The model {quoted([row['model']])} is {row['verdict']} on {row['structure']}"
     if row["verdict"] == "inconclusive":
-        start = f"{row['model']} on {row['structure']} is inconclusive"
+        start = f"The test of the model {quoted([row['model']])} on {row['structure']} is inconclusive"
     if math.isnan(row["ci_low"]):
         return f"{start}: a verdict takes two cases in which somebody drew it, each with two raters."
     blank = f" It drew nothing in {counted(row['misses'], 'case')}." if row["misses"] else ""
@@ -57,8 +57,8 @@ def _verdict_line(row: Row) -> str:
         blank += f" So few cases cannot rule out rare misses, with which it could be {row['worst_case']:+.3f}."
         blank += f" That would take about {row['cases_needed']} cases like these." if "cases_needed" in row else ""
     return (
-        f"{start}: {MEANINGS[row['verdict']]}. Its Dice is {row['dice']:.3f} and theirs {row['raters_dice']:.3f}, a "
-        f"difference of {_interval(row)} over {counted(row['cases'], 'case')}.{blank}"
+        f"{start}: {MEANINGS[row['verdict']]}. Its Dice with the raters is {row['dice']:.3f} and theirs with each "
+        f"other {row['raters_dice']:.3f}, a difference of {_interval(row)} over {counted(row['cases'], 'case')}.{blank}"
     )
 
 
