@@ -47,6 +47,26 @@ def test_every_name_that_a_page_shows_resolves(page):
         pkgutil.resolve_name(name)
 
 
+def anchors_in(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", prose)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_within_the_manual_leads_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_in(target), link
+
+
+def test_the_python_example_of_the_readme_runs():
+    [example] = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
+    exec(example, names := {})
+    assert names["fit"].consensus.sum() == pytest.approx(names["masks"][1].sum(), rel=0.1)
+
+
 def test_names_are_found_in_prose_imports_and_examples():
     text = "`files.consensus` writes `scene.mrb`.\n```python\nfrom shapeodds.samples import lidc\nlidc.nodules()\n```"
     expected = ["files.consensus", "samples", "samples.lidc", "samples.lidc.nodules"]
