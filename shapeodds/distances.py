@@ -27,7 +27,10 @@ def nearest(
     """Return each point's distance from the nearest target, and that target's index. Past `limit` it is infinite."""
     if 0 < len(points) * len(targets) <= MAX_PAIRS:
         centred = targets - targets[0]
-        indices = ((points - targets[0]) @ (-2.0 * centred.T) + np.square(centred).sum(axis=1)).argmin(axis=1)
+        across, squares = -2.0 * centred.T, np.square(centred).sum(axis=1)
+        # Small products keep BLAS on one thread.
+        chunks = np.array_split(points - targets[0], min(math.ceil(len(points) * len(targets) / 2**16), len(points)))
+        indices = np.concatenate([(chunk @ across + squares).argmin(axis=1) for chunk in chunks])
         distances = np.linalg.norm(points - targets[indices], axis=1)
         return np.where(distances < limit, distances, np.inf), np.where(distances < limit, indices, len(targets))
     tree = scipy.spatial.cKDTree(targets, balanced_tree=False, compact_nodes=False)
