@@ -1,10 +1,11 @@
 """Work on several cores. These are threads, since Slicer cannot start workers, and the heavy loops release the GIL."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from threading import Event
-from typing import TypeVar
+from contextlib import contextmanager
+from threading import Event, Lock
+from typing import Any, TypeVar
 
 from .errors import Cancelled
 from .progress import Progress, part
@@ -15,6 +16,7 @@ MAX_THREADS = 4
 """By default. Each thread holds an item's working memory."""
 HEARTBEAT = 0.2
 """In seconds."""
+_ITK_LOCK = Lock()
 
 
 def allowed_cores() -> int:
@@ -27,6 +29,19 @@ def cores() -> int:
     allowed = allowed_cores()
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(allowed, int(limit) or allowed) if limit.isdecimal() else allowed
+
+
+@contextmanager
+def simple_itk() -> Iterator[Any]:
+    """Lend SimpleITK to one thread at a time. It is slow to load, so that waits until now.
+
+    Two threads that run their first filters at once corrupt ITK, and a later call then crashes the process. Its HDF5
+    library is never safe on several.
+    """
+    with _ITK_LOCK:
+        import SimpleITK
+
+        yield SimpleITK
 
 
 def each(

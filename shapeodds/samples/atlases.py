@@ -11,6 +11,7 @@ import scipy
 from numpy.typing import NDArray
 
 from ..inputs import Grid, Mask, Segment, Segmentation, Volume
+from ..threads import simple_itk
 
 COUNT = 60
 TARGET_DICE = 0.85
@@ -25,13 +26,12 @@ def pilot(count: int = COUNT, *, dimensions: int = 2, seed: int = 0) -> tuple[li
 
 def write_pilot(folder: str | Path, count: int = COUNT) -> tuple[Path, Path]:
     """Write a pilot as NRRD files, and return its folders of images and of labels."""
-    import SimpleITK as sitk
-
     images, labels = Path(folder, "images"), Path(folder, "labels")
     for volume, label in zip(*pilot(count), strict=True):
         for into, values in ((images, volume.values), (labels, label.segments[0].mask.on(label.grid.box).view("u1"))):
             into.mkdir(parents=True, exist_ok=True)
-            sitk.WriteImage(sitk.GetImageFromArray(values), into / f"{volume.name}.nrrd")
+            with simple_itk() as sitk:
+                sitk.WriteImage(sitk.GetImageFromArray(values), into / f"{volume.name}.nrrd")
     return images, labels
 
 

@@ -19,6 +19,7 @@ from ..consensus import islands
 from ..inputs import Box, Mask, union
 from ..progress import Progress, part
 from ..threads import each as each_on_threads
+from ..threads import simple_itk
 from .fusion import Fused
 from .options import METHODS
 
@@ -247,11 +248,10 @@ def _blurred_along(values: NDArray, axis: int, width: float, picked: slice) -> N
 
 def _distance_from(region: NDArray[np.bool_], spacing: Sequence[float]) -> NDArray[np.float32]:
     """Return each voxel's distance from the nearest one of a region. ITK takes 40% of SciPy's time on a large array."""
-    import SimpleITK as sitk
-
-    image = sitk.GetImageFromArray(region.view(np.uint8))
-    image.SetSpacing(spacing[::-1])
-    signed = sitk.SignedMaurerDistanceMap(image, squaredDistance=False, useImageSpacing=True)
+    with simple_itk() as sitk:
+        image = sitk.GetImageFromArray(region.view(np.uint8))
+        image.SetSpacing(spacing[::-1])
+        signed = sitk.SignedMaurerDistanceMap(image, squaredDistance=False, useImageSpacing=True)
     return sitk.GetArrayViewFromImage(signed).clip(0, np.float32(np.linalg.norm(np.multiply(region.shape, spacing))))
 
 

@@ -1,4 +1,6 @@
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +39,17 @@ def test_cores_follow_the_affinity_and_the_openmp_limit(monkeypatch, limit, expe
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(6)), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert threads.cores() == expected
+
+
+def test_itk_is_only_ever_used_by_one_thread_at_a_time():
+    users = []
+
+    def use(*_):
+        with threads.simple_itk():
+            users.append(1)
+            time.sleep(0.01)
+            return len(users), users.pop()
+
+    assert threads.each(use, range(4), None, "", threads=4) == [(1, 1)] * 4
+    sources = Path(threads.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if "import SimpleITK" in path.read_text("utf-8")] == ["threads.py"]

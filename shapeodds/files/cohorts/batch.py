@@ -21,7 +21,7 @@ from ...errors import Cancelled, ShapeOddsError
 from ...progress import Progress, monotonic, part
 from ...result import Result
 from ...study import cohort
-from ...threads import HEARTBEAT, allowed_cores, cores
+from ...threads import HEARTBEAT, allowed_cores, cores, simple_itk
 from ...version import __version__
 from ..dicom import record_frame
 from ..export import export_consensus
@@ -264,9 +264,8 @@ def _start_worker(stop: Any, fractions: Any, threads: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(threads)  # For the libraries that are not loaded yet.
-    import SimpleITK as sitk  # Slow to load, and the other commands may not need it.
-
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+    with simple_itk() as sitk:
+        sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
     with suppress(ImportError):  # Slicer lacks it.
         from threadpoolctl import threadpool_limits
 

@@ -17,6 +17,7 @@ from pydicom import Dataset
 
 from ...errors import ShapeOddsError
 from ...inputs import Grid, checked_grid
+from ...threads import simple_itk
 from ..formats import LPS_TO_RAS
 from . import IMAGE, is_dicom
 from .dataset import Header, Plane, frames_of, functional_group, parsing, pixels, read, read_header
@@ -105,9 +106,8 @@ def even_grid(series: Series | None) -> Grid | None:
 
 def _rescaled(dataset: Dataset, path: Path) -> NDArray:
     if dataset.file_meta.TransferSyntaxUID.is_compressed:
-        import SimpleITK as sitk  # It has the decoders that pydicom would need installed.
-
-        return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
+        with simple_itk() as sitk:  # It has the decoders that pydicom would need installed.
+            return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
     scales = [functional_group(dataset, each, "PixelValueTransformationSequence") for each in frames_of(dataset)]
     slopes = np.array([float(each.get("RescaleSlope") or 1) for each in scales])
     intercepts = np.array([float(each.get("RescaleIntercept") or 0) for each in scales])

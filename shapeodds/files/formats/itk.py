@@ -1,7 +1,6 @@
 """The other volume formats that ITK writes: Analyze, GIPL, MINC, MRC, VTK images, BioRad and HDF5."""
 
 import math
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +9,11 @@ from numpy.typing import NDArray
 
 from ...errors import ShapeOddsError
 from ...inputs import KJI, Box, Grid, reframe
+from ...threads import simple_itk
 from . import LPS_TO_RAS, MAX_PADDING, Raster, first_bytes, grid_of, series_error
 
 HEADER_BYTES = {"GiplImageIO": 256, "MRCImageIO": 1024, "BioRadImageIO": 76}
 """Of the formats whose voxels follow uncompressed. ITK would make up those that a truncated file lacks."""
-_LOCK = threading.Lock()
-"""The HDF5 library, which MINC uses too, is not safe on several threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +21,8 @@ class _Decoded(Raster):
     """Its `encoding` is the name of ITK's reader."""
 
     def decoded(self) -> NDArray:
-        import SimpleITK as sitk
-
         try:
-            with _LOCK:
+            with simple_itk() as sitk:
                 values = sitk.GetArrayFromImage(sitk.ReadImage(str(self.path), imageIO=self.encoding))
         except RuntimeError as error:
             raise ValueError("its voxels cannot be decoded") from error
@@ -34,18 +30,16 @@ class _Decoded(Raster):
 
 
 def read_header(path: Path, reader_name: str) -> Raster:
-    import SimpleITK as sitk  # Slow to load, and the common formats do without it.
-
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(reader_name)
-    reader.SetFileName(str(path))
     try:
-        with _LOCK:
+        with simple_itk() as sitk:
+            reader = sitk.ImageFileReader()
+            reader.SetImageIO(reader_name)
+            reader.SetFileName(str(path))
             reader.ReadImageInformation()
-        sizes, ndim = list(reader.GetSize()), reader.GetDimension()
-        if (count := math.prod(sizes[3:]) * reader.GetNumberOfComponents()) != 1:
-            raise series_error(path, count)
-        dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+            sizes, ndim = list(reader.GetSize()), reader.GetDimension()
+            if (count := math.prod(sizes[3:]) * reader.GetNumberOfComponents()) != 1:
+                raise series_error(path, count)
+            dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
     except RuntimeError as error:
         raise ValueError("its header cannot be decoded") from error
     axes = np.reshape(reader.GetDirection(), (ndim, ndim)).T * np.c_[[*reader.GetSpacing()]]
@@ -71,15 +65,13 @@ def _check_length(path: Path, reader_name: str, voxels: int, itemsize: int) -> N
 
 def write(path: Path, values: NDArray, box: Box, grid: Grid, planar: bool) -> None:
     """Write MetaImage or another of ITK's formats, by the path's extension."""
-    import SimpleITK as sitk
-
     ndim, to_lps = 2 if planar else 3, (LPS_TO_RAS @ grid.stored.to_world)[:, KJI]
-    image = sitk.GetImageFromArray(reframe(values, box, grid.box).reshape(grid.shape[-ndim:]))
-    image.SetSpacing(spacing := grid.stored.spacing[::-1][:ndim])
-    image.SetOrigin(to_lps[:ndim, 3].tolist())
-    image.SetDirection((to_lps[:ndim, :ndim] / spacing).ravel().tolist())
     try:
-        with _LOCK:
+        with simple_itk() as sitk:
+            image = sitk.GetImageFromArray(reframe(values, box, grid.box).reshape(grid.shape[-ndim:]))
+            image.SetSpacing(spacing := grid.stored.spacing[::-1][:ndim])
+            image.SetOrigin(to_lps[:ndim, 3].tolist())
+            image.SetDirection((to_lps[:ndim, :ndim] / spacing).ravel().tolist())
             sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
     except RuntimeError as error:
         raise ShapeOddsError(f"ITK could not write {path.name}. Choose another format.") from error

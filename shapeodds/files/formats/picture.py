@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ...errors import ShapeOddsError
 from ...inputs import Grid, Units, check_size
+from ...threads import simple_itk
 from . import LPS_TO_RAS, grid_of, series_error
 
 MAX_PIXELS = 2**28
@@ -141,10 +142,9 @@ def calibration(dots_per_inch: Sequence[float]) -> tuple[float, ...]:
 
 def _deep_colors(path: Path) -> NDArray:
     """Pillow keeps only the high byte of 16-bit colours, which would turn small class indices into 0."""
-    import SimpleITK as sitk
-
     try:
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="PNGImageIO"))
+        with simple_itk() as sitk:
+            return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="PNGImageIO"))
     except RuntimeError as error:
         raise ShapeOddsError(f"{path} is 16-bit grey with transparency, or corrupt. Save it as plain grey.") from error
 
