@@ -152,7 +152,12 @@ def test_each_axis_of_a_nrrd_has_its_own_centring(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tail"),
-    [("a.nii", bytes(4096)), ("a.nii.gz", b"\n"), ("a.nii.gz", gzip.compress(bytes(999))), ("a.nrrd", b"\r\n")],
+    [
+        ("a.nii", bytes(4096)),
+        ("a.nii.gz", b"\n"),
+        ("a.nii.gz", gzip.compress(bytes(999), mtime=0)),
+        ("a.nrrd", b"\r\n"),
+    ],
 )
 def test_bytes_after_the_voxels_are_ignored(tmp_path, name, tail):
     path = save(tmp_path / name, LABELS)
