@@ -70,6 +70,7 @@ class Band(Lattice):
             self._ends[slab.start] = RUN * firsts, RUN * lasts + last[slab][lasts]
 
     def neighbours(self, field: Field, slab: slice, axis: int, distance: int = 1) -> Field:
+        """Only next neighbours are linked, since a band never has a wider stencil."""
         if axis in self._across:
             before, after = self._across[axis]
             total = field.take(before[slab], 0)

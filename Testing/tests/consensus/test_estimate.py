@@ -123,3 +123,11 @@ def test_thin_walls_that_a_coarse_lattice_would_lose_are_searched_in_full():
     )
     held_out = np.mean([each.score(mask) for each, mask in zip(folds, masks, strict=True)])
     assert fit.curve.score[least] == pytest.approx(held_out, rel=0.015)
+
+
+def test_an_absurd_smoothness_gives_the_vote_or_a_flat_map():
+    masks = np.array(organ((30, 34), knots=5))
+    sharp, flat = (shapeodds.estimate(masks, smoothness=each, crop=False).probability for each in (1e-40, 1e300))
+    assert abs(sharp - masks.mean(axis=0)).max() < 1e-3
+    assert abs(flat - masks.mean()).max() < 1e-3
+    assert np.isfinite(shapeodds.estimate(masks, smoothness=1e300).probability).all()
